@@ -7,6 +7,7 @@ many times longer nestfit takes, and how much more memory it holds at its peak, 
 rows. The learners are fast ones, so that what is timed is mostly nestfit and its peer.
 """
 
+import gc
 import subprocess
 import sys
 import tempfile
@@ -14,29 +15,33 @@ import tracemalloc
 import warnings
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import polars as pl
 from common import show, timed
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.ensemble import StackingClassifier, StackingRegressor
 from sklearn.feature_selection import SelectFpr, f_classif, f_regression
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import cross_val_predict, cross_validate
+from sklearn.model_selection import KFold, cross_val_predict, cross_validate
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
+from sklearn.utils import _safe_indexing
 
 import nestfit as nf
 
+Calls = dict[str, tuple[Callable, Callable | None]]  # nestfit's call and its peer's
 SHAPES = {  # rows, columns, classes (0 for regression)
     "small": (500, 8, 0),
     "long": (200_000, 8, 0),
     "wide": (2_000, 300, 0),
     "classes": (10_000, 8, 30),
 }
-LIBRARIES = {"pandas": lambda X: X, "polars": pl.from_pandas, "numpy": lambda X: X.to_numpy()}
+LIBRARIES = {"pandas": lambda X: X, "polars": pl.from_pandas, "numpy": np.ascontiguousarray}
 
 
 def make(rows: int, width: int, classes: int) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
@@ -47,9 +52,7 @@ def make(rows: int, width: int, classes: int) -> tuple[pd.DataFrame, pd.DataFram
     return X, text, pd.qcut(y, classes, labels=False) if classes else y
 
 
-def calls(
-    shape: tuple[int, int, int], convert: Callable
-) -> dict[str, tuple[Callable, Callable | None]]:
+def calls(shape: tuple[int, int, int], convert: Callable) -> Calls:
     numbers, text, y = make(*shape)
     late = numbers.assign(x0=numbers["x0"].mask(numbers.index < 0.8 * len(y)))
     X, T, E = map(convert, (numbers, text, late))
@@ -63,6 +66,9 @@ def calls(
     boost = (nf.DatasetBoostClassifier if classify else nf.DatasetBoostRegressor)(a, a)
     impact, chain = nf.Treatment(["impact"]), nf.chain(nf.Treatment(["impact"]), a)
     encoder, pipeline = TargetEncoder(), make_pipeline(TargetEncoder(), a)
+    scaled, their_scaled = nf.chain(StandardScaler(), a), make_pipeline(StandardScaler(), a)
+    fitted_scaled = clone(their_scaled).fit(X, y)
+    selector = SelectFpr(f_classif if classify else f_regression)
     scoring = ["neg_log_loss", "accuracy"] if classify else ["neg_mean_squared_error", "r2"]
     metrics = ["log_loss", "accuracy"] if classify else ["mse", "r2"]
     report = cache(lambda: nf.evaluate(stack, X, y, metrics=metrics))
@@ -87,19 +93,15 @@ def calls(
         "Treatment.transform": (lambda: impact.transform(T_new), lambda: encoder.transform(T_new)),
         "to_json and from_json": (lambda: nf.Treatment.from_json(impact.to_json()), None),
         "to_sql": (lambda: impact.to_sql("t"), None),
-        "SelectSignificant": (
-            lambda: nf.SelectSignificant().fit_transform(X, y),
-            lambda: SelectFpr(f_classif if classify else f_regression).fit_transform(X, y),
-        ),
-        "YAwarePCA": (
-            lambda: nf.YAwarePCA(3).fit_transform(X, y),
-            lambda: make_pipeline(StandardScaler(), PCA(3)).fit_transform(X),
-        ),
+        **step_calls("SelectSignificant", nf.SelectSignificant(), selector, X, y),
+        **step_calls("YAwarePCA", nf.YAwarePCA(3), make_pipeline(StandardScaler(), PCA(3)), X, y),
         "fit_model, apply_model": (
             lambda: nf.apply_model(nf.fit_model(a, X, y), X),
-            lambda: getattr(make_pipeline(a).fit(X, y), method)(X),
+            lambda: getattr(clone(make_pipeline(a)).fit(X, y), method)(X),
         ),
         "cross_frame": (lambda: nf.cross_frame(a, X, y), their_cross_frame),
+        "chain.fit, scaler": (lambda: scaled.fit(X, y), lambda: clone(their_scaled).fit(X, y)),
+        "chain.predict, scaler": (lambda: scaled.predict(X), lambda: fitted_scaled.predict(X)),
         "chain.fit": (lambda: chain.fit(T, y), lambda: pipeline.fit(T, y)),
         "chain.predict": (lambda: chain.predict(T_new), lambda: pipeline.predict(T_new)),
         "SuperLearner.fit": (lambda: stack.fit(X, y), lambda: their_stack.fit(X, y)),
@@ -118,12 +120,27 @@ def calls(
     }
 
 
-def seconds(call: Callable) -> float:
-    """The best of several runs, or one run of a slow call."""
-    times = [timed(call)[0]]
-    while sum(times) < 0.4 and len(times) < 5:
-        times.append(timed(call)[0])
-    return min(times)
+def step_calls(name: str, ours: Any, peer: Any, X: Any, y: np.ndarray) -> Calls:
+    """A cross-frame takes the peer a fit for each fold, and one for new rows."""
+
+    def their_cross_frame() -> None:
+        for train, held in KFold().split(X):
+            clone(peer).fit(_safe_indexing(X, train), y[train]).transform(_safe_indexing(X, held))
+        peer.fit(X, y)
+
+    return {
+        f"{name}.fit": (lambda: ours.fit(X, y), lambda: peer.fit(X, y)),
+        f"{name}.fit_transform": (lambda: ours.fit_transform(X, y), their_cross_frame),
+        f"{name}.transform": (lambda: ours.transform(X), lambda: peer.transform(X)),
+    }
+
+
+def seconds(*rivals: Callable) -> np.ndarray:
+    """Each one's best time. They take turns, so that a slow spell of the machine hits all."""
+    times = []
+    while len(times) < 2 or (np.sum(times) < 1.5 and len(times) < 40):
+        times.append([timed(call)[0] for call in rivals])
+    return np.min(times, axis=0)
 
 
 def peak(call: Callable) -> int:
@@ -138,16 +155,16 @@ def compare(shape: str) -> None:
     table: dict[str, dict[str, float]] = {}
     for library, convert in LIBRARIES.items():
         for name, (ours, peer) in calls(SHAPES[shape], convert).items():
-            took = seconds(ours)
+            took, theirs = seconds(ours, peer or (lambda: None))
             table.setdefault(name, {})[f"{library} ms"] = 1000 * took
-            table[name][f"{library} ratio"] = seconds(peer) / took if peer else np.nan
+            table[name][f"{library} ratio"] = theirs / took if peer else np.nan
     show(pd.DataFrame(table).T.rename_axis(shape), 1)
 
 
 def growth() -> None:
     small, large = (
         {
-            name: (seconds(ours), peak(ours))
+            name: (seconds(ours)[0], peak(ours))
             for name, (ours, _) in calls((rows, 8, 0), LIBRARIES["pandas"]).items()
         }
         for rows in (30_000, 300_000)
@@ -171,5 +188,6 @@ def importing() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    gc.freeze()  # or each collection between runs would walk all the imported modules
     for part in sys.argv[1:] or [*SHAPES, "growth", "importing"]:
         compare(part) if part in SHAPES else {"growth": growth, "importing": importing}[part]()

@@ -30,7 +30,8 @@ def all_rows_learner(trunk: Any, classify: bool) -> Any:
     """The trunk's learner if it can be given the new columns and their nulls, or the default."""
     if is_function_pair(trunk) or isinstance(trunk, FrozenEstimator):
         return default_learner(classify)
-    params = [item for part in estimators_in(trunk) for item in part.get_params(deep=False).items()]
+    parts = estimators_in(trunk).values()
+    params = [item for part in parts for item in part.get_params(deep=False).items()]
     if any(name in COLUMN_PARAMETERS and value is not None for name, value in params) or any(
         map(is_function_pair, trunk.get_params().values())
     ):

@@ -104,7 +104,7 @@ def _native_library(learner: Any, y: Outcome) -> str | None:
         return None
     if y.classes is None:
         return library
-    every_class = len(np.unique(y.values)) == len(y.classes)
+    every_class = len(y.present) == len(y.classes)
     return library if role_of(learner) == "classifier" and every_class else None
 
 

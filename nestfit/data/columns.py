@@ -164,6 +164,8 @@ def _from_arrow(array: Any, name: str) -> Column:
     if pa.types.is_dictionary(kind):
         values, codes = _decode(array)
         return Column(name, values, codes, declared=True)
+    if kind == pa.large_string() and len(array) < MANY_ROWS:
+        return Column(name, *_decode(pc.dictionary_encode(array)))
     if kind == pa.large_string() and array.nbytes < 2**31:
         array = array.cast(pa.string_view())  # as polars would, but other threads run meanwhile
     values = pl.Series(array)
@@ -217,9 +219,10 @@ def _from_objects(objects: np.ndarray, name: str) -> Column:
 
 def _from_values(objects: np.ndarray, name: str) -> Column:
     if len(objects) and isinstance(objects[0], str):
-        with suppress(TypeError):  # all text or None
-            return _from_text(pl.Series(objects, dtype=pl.String), name)
-        with suppress(pa.ArrowTypeError):  # other markers of missing values
+        if len(objects) >= MANY_ROWS:
+            with suppress(TypeError):  # all text or None
+                return _from_text(pl.Series(objects, dtype=pl.String), name)
+        with suppress(pa.ArrowTypeError):  # with any markers of missing values
             return _from_arrow(pa.array(objects, pa.large_string(), from_pandas=True), name)
     values = np.where(pd.isna(objects), np.array(None), objects).tolist()
     types = set(map(type, values)) - {type(None)}

@@ -32,6 +32,16 @@ def keys_of(values: pl.Series) -> pl.Series:
     return _number_keys(magnitudes(values))
 
 
+def fixed_order(keys: pl.Series) -> np.ndarray:
+    """The positions of the keys that are not null, in an order that the rows do not affect."""
+    if len(keys) < FEW_KEYS:
+        texts = keys.to_list()
+        present = [j for j, text in enumerate(texts) if text is not None]
+        return np.array(sorted(present, key=texts.__getitem__), dtype=np.intp)
+    order = np.argsort(keys.hash().to_numpy())  # for many, this is quicker than A to Z
+    return order[keys.is_not_null().to_numpy()[order]]
+
+
 def _number_keys(numbers: np.ndarray) -> pl.Series:
     texts = pl.Series(numbers + 0.0, nan_to_null=True).cast(pl.String)  # adding 0 mends -0.0
     return texts.str.strip_suffix(".0")
@@ -56,7 +66,7 @@ class Vocabulary:
     """The levels of a column, in a fixed order."""
 
     def __init__(self, keys: pl.Series | Sequence[str], content: Content) -> None:
-        self.keys = pl.Series(keys, dtype=pl.String)
+        self.keys = keys if isinstance(keys, pl.Series) else pl.Series(keys, dtype=pl.String)
         self.content = content
 
     def __len__(self) -> int:

@@ -145,7 +145,8 @@ def detect(texts: pl.Series, name: str, *, insist: bool = False) -> str | None:
     Whole numbers alone are labels, since identifiers look the same. When there are many, the
     answer is DIGITS, and they may be read both ways. `insist` says that they are not labels.
     """
-    probe = texts.gather_every(len(texts) // 32 + 1).to_list()
+    probe = texts.head(1_000).to_list()  # a longer vocabulary is in no meaningful order
+    probe = probe[:: len(probe) // 32 + 1]
     if not insist and not any(_ANY_SHAPE.match(text.strip()) for text in probe):
         return None
     values = _trimmed(texts).sort()  # so that a message shows the same example each time

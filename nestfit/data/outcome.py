@@ -67,6 +67,17 @@ class Outcome:
         return self.values.copy() if self.classes is None else self.classes[self.values]
 
     @property
+    def targets(self) -> int:
+        """A target is y itself, the second of two classes, or each of several classes."""
+        return len(self.classes) if self.classes is not None and len(self.classes) > 2 else 1
+
+    @property
+    def present(self) -> np.ndarray:
+        """The classes that these rows have."""
+        assert self.classes is not None
+        return self.classes[np.flatnonzero(np.bincount(self.values))]
+
+    @property
     def matrix(self) -> np.ndarray:
         """What a perfect prediction would be: one column, or an indicator for each class."""
         if self.classes is None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,10 +21,9 @@ class Schema:
 
     @classmethod
     def of(cls, X: Table) -> Self:
-        labels = X.columns if tables.is_frame(X) else tables.column_names(X)
-        return cls(tables.kind_of(X), tuple(labels), tables.column_types(X))
+        return cls(tables.kind_of(X), tuple(tables.column_labels(X)), tables.column_types(X))
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [str(label) for label in self.labels]
 
@@ -37,6 +37,22 @@ class Schema:
         if self.named:
             attributes["feature_names_in_"] = np.array(self.names, dtype=object)
         return attributes
+
+    def record_on(self, estimator: Any) -> None:
+        """Give an estimator those attributes, in place of an earlier fit's."""
+        vars(estimator).pop("feature_names_in_", None)
+        vars(estimator).update(self.attributes())
+
+    def check_names(self, input_features: Any) -> None:
+        """Check the argument of `get_feature_names_out`, in scikit-learn's words."""
+        if input_features is None:
+            return
+        if len(input_features) != len(self.names):
+            raise ValueError(
+                f"input_features should have length equal to the {len(self.names)} columns."
+            )
+        if self.named and list(map(str, input_features)) != self.names:
+            raise ValueError("input_features is not equal to feature_names_in_.")
 
     def positions(self, columns: Iterable[Any] | str, argument: str) -> list[int]:
         """Where the columns that a user listed are. An integer that is no name is a position."""
@@ -78,7 +94,7 @@ class Schema:
     def conform(self, X: Any, owner: str) -> Table:
         """As `match`, and in the library that the fit saw, which other people's code may need."""
         X = tables.to_kind(self.match(X, owner), self.kind, self.labels)
-        if tables.is_frame(X) and tuple(X.columns) != self.labels:
+        if tables.is_frame(X) and tuple(tables.column_labels(X)) != self.labels:
             X = tables.renamed(X, self.labels)
         return tables.with_types(X, self.types)
 

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -14,8 +16,11 @@ from nestfit.data.names import listed
 Table: TypeAlias = Any  # a pandas or polars DataFrame, a 2-D array, or a CSR matrix
 Kind: TypeAlias = Literal["pandas", "polars", "numpy", "sparse"]
 
-_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _POLARS_LEVELS = (pl.Categorical, pl.Enum)
+_POLARS_NUMBERS = {
+    *(pl.Float32, pl.Float64, pl.Int8, pl.Int16, pl.Int32, pl.Int64),
+    *(pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64),
+}
 
 
 def as_table(X: Any) -> Table:
@@ -29,8 +34,8 @@ def as_table(X: Any) -> Table:
     elif isinstance(X, list) and X and isinstance(X[0], Mapping):
         X = pd.DataFrame(X)
     if is_frame(X):
-        repeated = [name for name, count in Counter(column_names(X)).items() if count > 1]
-        if repeated:
+        if len(set(names := column_names(X))) < len(names):
+            repeated = [name for name, count in Counter(names).items() if count > 1]
             raise ValueError(f"X has duplicated column names: {listed(repeated)}. Rename them.")
         return X
     if sparse.issparse(X):
@@ -66,29 +71,50 @@ def kind_of(X: Table) -> Kind:
     return "sparse" if sparse.issparse(X) else "numpy"
 
 
-def column_names(X: Table) -> list[str]:
-    """Names as text. An array's columns are x0, x1, ..., as in scikit-learn."""
+def column_labels(X: Table) -> list[Any]:
+    """pandas allows labels that are not text. An array has x0, x1, ..., as in scikit-learn."""
     if is_frame(X):
-        return [str(name) for name in X.columns]
+        return X.columns.tolist() if isinstance(X, pd.DataFrame) else X.columns
     return [f"x{j}" for j in range(X.shape[1])]
+
+
+def column_names(X: Table) -> list[str]:
+    return list(map(str, column_labels(X)))
 
 
 def column_types(X: Table) -> tuple[str, ...]:
     """For each column of a frame: "number", "category" or "other"."""
     if isinstance(X, pl.DataFrame):
-        return tuple(
-            "number" if dtype.is_numeric() else "category" if dtype in _POLARS_LEVELS else "other"
-            for dtype in X.dtypes
-        )
+        return tuple(map(_polars_type, map(type, X.dtypes)))
     return tuple(
         "number" if dtype.kind in "iuf" else "category" if dtype.name == "category" else "other"
-        for dtype in (X.dtypes if isinstance(X, pd.DataFrame) else ())
+        for dtype in (X.dtypes.tolist() if isinstance(X, pd.DataFrame) else ())
     )
+
+
+@cache
+def _polars_type(dtype: Any) -> str:
+    return "number" if dtype.is_numeric() else "category" if dtype in _POLARS_LEVELS else "other"
+
+
+def plain_numbers(X: Table) -> np.ndarray | None:
+    """The table as one array, if its types are all NumPy's numbers. It may share X's memory."""
+    if isinstance(X, pl.DataFrame):
+        return X.to_numpy() if _POLARS_NUMBERS.issuperset(map(type, X.dtypes)) else None
+    dtypes = set(X.dtypes.tolist()) if isinstance(X, pd.DataFrame) else {X.dtype}
+    if sparse.issparse(X) or not all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes):
+        return None
+    numbers = np.asarray(X, np.result_type(*dtypes))
+    if isinstance(X, pd.DataFrame):
+        with suppress(ValueError):  # scikit-learn would copy an array that pandas has locked
+            numbers.flags.writeable = True
+    return numbers
 
 
 def with_types(X: Table, types: tuple[str, ...]) -> Table:
     """Restore the types that a dict, another library or a batch of nulls has lost."""
-    for j, (found, wanted) in enumerate(zip(column_types(X), types, strict=False)):
+    given = column_types(X)
+    for j, (found, wanted) in enumerate(zip(given, types, strict=False) if given != types else ()):
         if found == wanted or wanted == "other":
             continue
         values = column(X, j)
@@ -107,6 +133,8 @@ def with_types(X: Table, types: tuple[str, ...]) -> Table:
 
 
 def take(X: Table, rows: np.ndarray) -> Table:
+    if isinstance(X, np.ndarray):  # along its layout, which is twice as fast as X[rows]
+        return X.T.take(rows, axis=1).T if np.isfortran(X) else X.take(rows, axis=0)
     return X.take(rows) if isinstance(X, pd.DataFrame) else X[rows]
 
 
@@ -125,9 +153,9 @@ def copied(X: Table) -> Table:
     """A table that other people's code may write to."""
     if isinstance(X, np.ndarray):
         return X.copy(order="K")
-    if isinstance(X, pd.DataFrame):
-        return X.copy(deep=not _COPY_ON_WRITE)
-    return X.clone() if isinstance(X, pl.DataFrame) else X.copy()
+    if isinstance(X, pd.DataFrame) or sparse.issparse(X):
+        return X.copy()  # deep, because scikit-learn's copy=False gets around copy-on-write
+    return X.clone() if isinstance(X, pl.DataFrame) else X
 
 
 def renamed(X: Table, names: Sequence[Any]) -> Table:
@@ -153,11 +181,16 @@ def to_kind(X: Table, kind: Kind, names: Sequence[Any] | None = None) -> Table:
         return to_kind(pd.DataFrame(X, columns=names).infer_objects(), kind)
     if kind == "pandas":
         return pd.DataFrame(X, columns=names, copy=False)
-    return pl.DataFrame(X, schema=names, orient="row")
+    if X.dtype.kind not in "biuf":
+        return pl.DataFrame(X, schema=names, orient="row")
+    n, flat = len(X), pl.Series(X.ravel("F"))  # slices of it are far quicker to make than columns
+    return pl.DataFrame([flat.slice(j * n, n).alias(name) for j, name in enumerate(names)])
 
 
 def like(X: Table, values: Table, names: Sequence[str]) -> Table:
     """`values` under these names, in the library of X and with its index."""
+    if isinstance(X, pd.DataFrame) and type(values) is np.ndarray and values.dtype != object:
+        return pd.DataFrame(values, X.index, list(names), copy=False)
     table = to_kind(renamed(values, names), kind_of(X), names)
     return table.set_axis(X.index) if isinstance(table, pd.DataFrame) else table
 

@@ -10,7 +10,6 @@ from sklearn import get_config
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, TransformerTags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from nestfit.data import tables
 from nestfit.data.schema import Schema
@@ -183,7 +182,7 @@ class Chain(HasMembers, Composite):
 
     def _through(self, X: Any, last: Callable[[Any, Table], Any]) -> Any:
         """Pass X through the steps, and call `last` with the last one and its columns."""
-        check_is_fitted(self)
+        self._check_fitted()
         calls: list[Any] = [*(partial(columns_of, name) for name, _ in self.steps_[:-1]), last]
         for call, (_, model), schema in zip(calls, self.steps_, self.schemas_, strict=True):
             if isinstance(model, Preparation):  # which matches columns itself, and faster
@@ -221,7 +220,7 @@ class Chain(HasMembers, Composite):
 
     @available_if(lambda self: role_of(self) == "transformer")
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        check_is_fitted(self)
+        self._check_fitted()
         return np.array(self.output_schema_.names, dtype=object)
 
     @available_if(_last_has("predict"))

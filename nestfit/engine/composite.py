@@ -50,6 +50,10 @@ class Composite(BaseEstimator):
         fit = scope.fit(name_of(self), self, scope.everything)
         return self._become(vars(run(scope.graph, fit.model)))
 
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "schema_"):  # which is far quicker to ask
+            check_is_fitted(self)
+
     def _become(self, fitted: dict[str, Any]) -> Self:
         """Replace the fitted attributes."""
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -84,7 +88,7 @@ class Predictor(Composite):
         raise NotImplementedError
 
     def _prediction(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        self._check_fitted()
         X = self.schema_.conform(X, type(self).__name__)
         with self.schema_.blaming_text(X):
             return self._predict(X)

@@ -14,8 +14,9 @@ from nestfit.data.sample import Sample, read
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
 from nestfit.engine.chain import Chain, columns_of
+from nestfit.engine.folds import Folds
 from nestfit.engine.libraries import estimators_in
-from nestfit.engine.members import named
+from nestfit.engine.members import checked
 from nestfit.engine.preparation import Preparation
 from nestfit.engine.runner import run
 from nestfit.engine.scope import Scope
@@ -111,9 +112,7 @@ def cross_frame(
     sample_weight, groups, time : one value for each row, optional
     random_state, n_jobs, memory : as in `Chain`
     """
-    stages = named(stages, "stages")
-    for name, stage in stages.items():
-        check_stage(stage, name)
+    stages = checked(stages, "stages")
     data = read(
         X, y, task=common_task(stages), sample_weight=sample_weight, groups=groups, time=time
     )
@@ -163,7 +162,16 @@ def cross_fit(
     return CrossFrame(frame, scope.folds.labels.astype(int), covered, models, names, Schema.of(X))
 
 
+def out_of_fold(stage: Any, X: Table, sample: Sample, folds: Folds) -> Table:
+    """A stage's output for the rows that the folds cover, without its full fit."""
+    scope = replace(Scope.root(X, sample), folds=folds)
+    _, values = scope.out_of_fold(name_of(stage), stage, scope.everything, predict=False)
+    return run(scope.graph, values)
+
+
 def _joined(parts: list[Table]) -> Table:
+    if len(parts) == 1:
+        return parts[0]
     kind = tables.kind_of(parts[0]) if tables.is_frame(parts[0]) else "numpy"
     numbered = [
         tables.renamed(tables.to_kind(part, kind), [f"{i}_{j}" for j in range(part.shape[1])])
@@ -207,7 +215,7 @@ def _sees_y(stage: Any) -> bool:
         or role_of(part) in ("classifier", "regressor")
         or (hasattr(part, "__sklearn_tags__") and get_tags(part).target_tags.required)
         or _requires_y(part)
-        for part in estimators_in(stage)
+        for part in estimators_in(stage).values()
     )
 
 

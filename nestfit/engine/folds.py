@@ -59,20 +59,17 @@ class Folds:
         """Which rows get an out-of-fold value."""
         return self.labels >= 0
 
-    def usable(self, rows: np.ndarray) -> np.ndarray:
-        """The folds that have both training and held-out rows among these rows."""
-        present = np.bincount(self.cells[rows], minlength=len(self.held)) > 0
-        holding = np.isin(np.arange(len(self)), self.held[present])
-        return np.flatnonzero(holding & self.trains[:, present].any(axis=1))
-
     def take(self, rows: np.ndarray) -> Self:
-        """The plan for the rows at these positions, with its usable folds renumbered."""
-        kept = self.usable(rows)
+        """The plan for the rows at these positions, with the folds that still split them."""
+        cells = self.cells[rows]
+        present = np.bincount(cells, minlength=len(self.held)) > 0
+        holding = np.isin(np.arange(len(self)), self.held[present])
+        kept = np.flatnonzero(holding & self.trains[:, present].any(axis=1))
         number = np.full(len(self) + 1, -1)
         number[kept] = np.arange(len(kept))
         return replace(
             self,
-            cells=self.cells[rows],
+            cells=cells,
             held=number[self.held],
             trains=self.trains[kept],
             focus=None if self.focus is None else self.focus[rows],
@@ -81,6 +78,8 @@ class Folds:
 
     def within(self, present: np.ndarray) -> Self:
         """The plan on a larger table, of which these are the `present` rows. The rest sit out."""
+        if present.all():
+            return self
 
         def spread(values: np.ndarray, fill: Any) -> np.ndarray:
             whole = np.full(len(present), fill)

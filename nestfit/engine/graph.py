@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 from typing import Any, TypeVar
+
+import numpy as np
 
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
@@ -11,6 +14,8 @@ from nestfit.engine.rows import Rows
 
 MAX_FITS = 100_000
 UNSUPERVISED = "none"  # the task of a stage that is not shown y
+
+_NESTS = {list, tuple, dict}
 
 T = TypeVar("T")
 
@@ -30,6 +35,9 @@ class Data:
                 replace(self.sample, y=None) if blind else self.sample.as_task(task)
             )
         return self._samples[task]
+
+    def cut(self, view: "View") -> Any:
+        return view.cut(self, *view.args)
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,9 @@ class Node:
     label: str  # how an error names the work
 
 
+_OWN_KEYS = {Node, View, Rows, FunctionType, str, type(None)}
+
+
 class Graph:
     share = True  # off, the same fit is run each time that it is asked for
 
@@ -60,7 +71,9 @@ class Graph:
         self.data, self.n_jobs, self.memory = data, n_jobs, memory
         self._made: dict[Hashable, Any] = {}
         self._keys: dict[int, tuple[Any, Hashable]] = {}
+        self._firsts: dict[type, Any] = {}
         self._nodes = self._fits = 0
+        self.everything = Rows.of(np.ones(data.sample.n, dtype=bool))
 
     def add(
         self,
@@ -92,8 +105,16 @@ class Graph:
         return self._made[key]
 
     def _key(self, thing: Any) -> Hashable:
-        if isinstance(thing, Node | View | Rows):
+        kind = type(thing)
+        if kind in _OWN_KEYS:
             return thing
+        # Describing an estimator takes time, so it waits until there is another to compare.
+        first = self._firsts.setdefault(kind, thing)
+        if first is thing or self._described(first) == self._described(thing):
+            return (kind,)
+        return self._described(thing)
+
+    def _described(self, thing: Any) -> Hashable:
         if id(thing) not in self._keys:
             self._keys[id(thing)] = thing, describe(thing, self._identify)
         return self._keys[id(thing)][1]
@@ -115,6 +136,7 @@ def substitute(args: Any, change: Callable[[Any], Any], freeze: bool = False) ->
     if type(args) is dict:
         changed = {name: substitute(arg, change, freeze) for name, arg in args.items()}
         return tuple(changed.items()) if freeze else changed
-    if type(args) in (list, tuple):
-        return (tuple if freeze else type(args))(substitute(arg, change, freeze) for arg in args)
-    return change(args)
+    if type(args) not in _NESTS:
+        return change(args)
+    items = [substitute(a, change, freeze) if type(a) in _NESTS else change(a) for a in args]
+    return items if type(args) is list and not freeze else tuple(items)

@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from nestfit.engine.graph import Data, Node, View, substitute
+from nestfit.engine.graph import Node, View, substitute
 from nestfit.exceptions import StageError
 
 
@@ -24,14 +24,14 @@ class Job:
     takes: set[int]  # the values that it needs from earlier waves
     gives: list[int]  # the values that others need; models and tables mostly die with the job
     fits: int
-    size: int  # training rows, over all its fits
+    order: tuple[int, bytes]  # long jobs come first, and those on the same rows are neighbours
 
-    def run(self, data: Data, taken: dict[int, Any]) -> list[Any]:
+    def run(self, cut: Callable[[View], Any], taken: dict[int, Any]) -> list[Any]:
         values = dict(taken)
 
         def resolve(arg: Any) -> Any:
             if isinstance(arg, View):
-                return arg.cut(data, *arg.args)
+                return cut(arg)
             return values[arg.number] if isinstance(arg, Result) else arg
 
         for number, function, args, label in self.calls:
@@ -72,17 +72,18 @@ def cut_into_waves(targets: list[Node]) -> list[list[Job]]:
     waves: list[list[Job]] = [[] for _ in range(max(wave.values(), default=0) + 1)]
     for group in groups.values():
         waves[wave[group[0]]].append(_job(group, wanted))
-    return [sorted(jobs, key=lambda job: -job.size) for jobs in waves]
+    return [sorted(jobs, key=lambda job: job.order) for jobs in waves]
 
 
 def _job(nodes: list[Node], wanted: set[Node]) -> Job:
     def detach(arg: Any) -> Any:
         return Result(arg.number) if isinstance(arg, Node) else arg
 
+    trained = [n.fits[1] for n in nodes if n.fits]
     return Job(
         calls=[(n.number, n.function, substitute(n.args, detach), n.label) for n in nodes],
         takes={need.number for n in nodes for need in n.needs} - {n.number for n in nodes},
         gives=[n.number for n in nodes if n in wanted],
-        fits=sum(n.fits is not None for n in nodes),
-        size=sum(len(n.fits[1]) for n in nodes if n.fits),
+        fits=len(trained),
+        order=(-sum(map(len, trained)), trained[0].bits if trained else b""),
     )

@@ -12,6 +12,7 @@ from nestfit.data import tables
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
 from nestfit.engine.folds import Folds
+from nestfit.engine.lending import lend
 from nestfit.engine.libraries import NumberedClasses, library_of, ready_copy
 from nestfit.engine.metadata import call_fit
 from nestfit.engine.outputs import stitch, transformed
@@ -28,7 +29,7 @@ def fit_predictor(stage: Any, X: Table, sample: Sample, seed: int) -> Any:
         raise ValueError("No training rows of positive weight are left. Use fewer folds.")
     if is_function_pair(stage):
         return Staged(clone(stage, safe=False)).fit(tables.copied(X), sample)
-    return _fit(ready_copy(stage, seed), tables.copied(X), sample, seed)
+    return _fit(ready_copy(stage, seed), X, sample, seed)
 
 
 def fit_transformer(
@@ -39,7 +40,7 @@ def fit_transformer(
     if isinstance(model, Preparation):
         return model, model._fit(X, sample, folds, cross=True)
     if sample.weight is None or sample.weight.all():
-        return model, transformed(model, X, _fit_transform(model, tables.copied(X), sample, seed))
+        return model, transformed(model, X, _fit_transform(model, X, sample, seed))
     rows = [np.flatnonzero(sample.weight), np.flatnonzero(sample.weight == 0)]
     weighty, weightless = (tables.take(X, part) for part in rows)
     fitted = transformed(model, weighty, _fit_transform(model, weighty, sample.take(rows[0]), seed))
@@ -55,13 +56,12 @@ def _fit(model: Any, X: Table, sample: Sample, seed: int) -> Any:
         model.steps[-1] = name, _fit(last, X, sample, seed)
         return model
     if role_of(model) == "classifier":
-        y = sample.outcome.labels
-        present = y[np.unique(sample.outcome.values, return_index=True)[1]]
+        present = sample.outcome.present
         if len(present) == 1:  # a fold can lack a rare class, and most classifiers then refuse
-            return DummyClassifier().fit(X, y)
+            return DummyClassifier().fit(X, sample.labels)
         if library_of(model) == "xgboost" and present.tolist() != list(range(len(present))):
             weights = {} if sample.weight is None else {"sample_weight": sample.weight}
-            return NumberedClasses(model).fit(X, y, **weights)
+            return NumberedClasses(model).fit(X, sample.outcome.labels, **weights)
     call_fit(model, "fit", X, sample, seed)
     return model
 
@@ -70,7 +70,7 @@ def _fit_transform(model: Any, X: Table, sample: Sample, seed: int) -> Any:
     if isinstance(model, Preparation):
         return model._fit(tables.as_table(X), sample, None, cross=True)
     if isinstance(model, FrozenEstimator):
-        return model.transform(X)
+        return lend(model, "transform", X)
     if type(model) is Pipeline:
         for _, step in model.steps:
             X = X if step in (None, "passthrough") else _fit_transform(step, X, sample, seed)
@@ -78,4 +78,4 @@ def _fit_transform(model: Any, X: Table, sample: Sample, seed: int) -> Any:
     if hasattr(model, "fit_transform"):
         return call_fit(model, "fit_transform", X, sample, seed)
     call_fit(model, "fit", X, sample, seed)
-    return model.transform(X)
+    return lend(model, "transform", X)

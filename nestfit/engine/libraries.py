@@ -1,7 +1,7 @@
 """What particular learning libraries need."""
 
 import os
-from collections.abc import Iterator
+from copy import copy as shallow_copy
 from typing import Any, Self
 
 import numpy as np
@@ -16,22 +16,40 @@ def library_of(estimator: Any) -> str | None:
     return next(iter(packages & {"lightgbm", "xgboost", "catboost"}), None)
 
 
-def estimators_in(estimator: Any) -> Iterator[Any]:
-    for part in (estimator, *estimator.get_params(deep=True).values()):
-        if hasattr(part, "get_params") and not isinstance(part, type):
-            yield part
+def _may_hold_estimators(estimator: Any) -> bool:
+    """False only if it surely holds none. This is far quicker to ask than `get_params`."""
+    return not {type(None), bool, int, float, str}.issuperset(map(type, vars(estimator).values()))
+
+
+def estimators_in(estimator: Any) -> dict[str, Any]:
+    """The estimator, under "", and each one inside it, under its path for `set_params`."""
+    deep = hasattr(estimator, "get_params") and _may_hold_estimators(estimator)
+    params = estimator.get_params(deep=True) if deep else {}
+    return {"": estimator} | {
+        path: part
+        for path, part in params.items()
+        if hasattr(part, "get_params") and not isinstance(part, type)
+    }
+
+
+def _unfitted(estimator: Any) -> Any:
+    if library_of(estimator) == "catboost":  # it copies list parameters, which `clone` refuses
+        return type(estimator)(**estimator.get_params())
+    state = vars(estimator)
+    bare = not (_may_hold_estimators(estimator) or any("_" in (k[0], k[-1]) for k in state))
+    if bare and type(estimator).__module__.startswith("sklearn."):
+        return shallow_copy(estimator)  # the same as a clone, in a tenth of the time
+    return clone(estimator)
 
 
 def ready_copy(estimator: Any, seed: int) -> Any:
     """An unfitted copy, seeded where the user gave no seed."""
-    # CatBoost copies list parameters, such as cat_features, and `clone` takes that for a fault.
-    rebuilt = library_of(estimator) == "catboost"
-    copy = type(estimator)(**estimator.get_params()) if rebuilt else clone(estimator)
+    copy = _unfitted(estimator)
     if copy is estimator:  # frozen
         return copy
     # joblib limits its workers' threads through this variable, which these two libraries ignore.
     threads = os.environ.get("OMP_NUM_THREADS", "")
-    for part in estimators_in(copy):
+    for part in estimators_in(copy).values():
         library = library_of(part)
         params = part.get_params(deep=False) if library else vars(part)
         if params.get("random_state", 0) is None and params.get("seed") is None:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from sklearn.base import BaseEstimator
 
 from nestfit.data.names import listed
-from nestfit.engine.stages import name_of
+from nestfit.engine.stages import check_stage, name_of
 
 
 def named(stages: Any, argument: str) -> dict[str, Any]:
@@ -34,6 +34,14 @@ def named(stages: Any, argument: str) -> dict[str, Any]:
             f"Names in {argument} must be distinct text with no '__'. Rename {listed(bad)}."
         )
     return dict(pairs)
+
+
+def checked(stages: Any, argument: str) -> dict[str, Any]:
+    """As `named`, and each must be a stage."""
+    found = named(stages, argument)
+    for name, stage in found.items():
+        check_stage(stage, name)
+    return found
 
 
 def _is_pair(item: Any) -> bool:

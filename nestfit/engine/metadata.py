@@ -12,6 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
 from nestfit.engine.inner_folds import careful_inner_folds
+from nestfit.engine.lending import lend_to_fit
 from nestfit.engine.libraries import estimators_in
 from nestfit.engine.stages import role_of
 
@@ -23,7 +24,7 @@ def call_fit(model: Any, method: str, X: Table, sample: Sample, seed: int) -> An
     """
     given = sample.keywords()
     direct = {name for name in given if has_fit_parameter(model, name)}
-    parts = list(estimators_in(model))
+    parts = list(estimators_in(model).values())
     with careful_inner_folds(parts, sample, seed):
         routed = _routable(parts, set(given)) - direct if given.keys() - direct else set()
         if "sample_weight" in given.keys() - direct and role_of(model) != "transformer":
@@ -33,7 +34,7 @@ def call_fit(model: Any, method: str, X: Table, sample: Sample, seed: int) -> An
             routed.add("groups")
         with config_context(enable_metadata_routing=bool(routed)):
             keywords = {name: given[name] for name in direct | routed}
-            return getattr(model, method)(X, sample.labels, **keywords)
+            return lend_to_fit(model, method, X, sample.labels, **keywords)
 
 
 def _check_weights(learners: list[Any]) -> None:
@@ -46,8 +47,8 @@ def _check_weights(learners: list[Any]) -> None:
 
 
 def _learners_in(model: Any) -> list[Any]:
-    predictors = [p for p in estimators_in(model) if role_of(p) in ("classifier", "regressor")]
-    return [part for part in predictors if len(list(estimators_in(part))) == 1]
+    leaves = [part for part in estimators_in(model).values() if len(estimators_in(part)) == 1]
+    return [part for part in leaves if role_of(part) in ("classifier", "regressor")]
 
 
 def _routable(parts: list[Any], names: set[str]) -> set[str]:

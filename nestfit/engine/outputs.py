@@ -12,6 +12,7 @@ from nestfit.data import tables
 from nestfit.data.names import listed, safe_names
 from nestfit.data.tables import Table
 from nestfit.data.vectors import check_order
+from nestfit.engine.lending import lend
 from nestfit.engine.preparation import Preparation
 from nestfit.engine.stages import Staged, name_of, role_of
 
@@ -30,9 +31,8 @@ def output_of(model: Any, X: Table, classes: np.ndarray | None) -> Table:
 
 def probabilities(model: Any, X: Table, classes: np.ndarray) -> np.ndarray:
     """Classes that the model never saw get 0. Decision values go through a softmax."""
-    result = np.zeros((X.shape[0], len(classes)))
     if X.shape[0] == 0:
-        return result
+        return np.zeros((0, len(classes)))
     seen = np.asarray(model.classes_)
     if hasattr(model, "predict_proba"):
         scores = call_method(model, X, "predict_proba")
@@ -51,19 +51,23 @@ def probabilities(model: Any, X: Table, classes: np.ndarray) -> np.ndarray:
             f"The model's classes are {listed(seen.tolist())}, but y has "
             f"{listed(classes.tolist())}. Use the same labels for both."
         )
+    result = np.zeros((X.shape[0], len(classes)))
     result[:, position[shared]] = scores[:, shared] + np.finfo(float).tiny * (not shared.all())
     return result / result.sum(axis=1, keepdims=True)
 
 
 def call_method(model: Any, X: Table, method: str) -> Any:
-    """Call a fitted predictor on a copy of X."""
-    X = tables.copied(X)
+    """Call a fitted predictor."""
     if type(model) is Pipeline:  # step by step, so that a Treatment in it stays silent
         for _, step in model.steps[:-1]:
             if step not in (None, "passthrough"):
-                X = step._transform(X) if isinstance(step, Preparation) else step.transform(X)
+                X = (
+                    step._transform(X)
+                    if isinstance(step, Preparation)
+                    else lend(step, "transform", X)
+                )
         model = model.steps[-1][1]
-    return getattr(model, method)(X)
+    return lend(model, method, X)
 
 
 def transformed(model: Any, X: Table, values: Any = None) -> Table:
@@ -76,7 +80,7 @@ def transformed(model: Any, X: Table, values: Any = None) -> Table:
         names = []
     if values is None:
         empty = X.shape[0] == 0 and names
-        values = np.empty((0, len(names))) if empty else model.transform(tables.copied(X))
+        values = np.empty((0, len(names))) if empty else lend(model, "transform", X)
     values = _checked(values, X)
     if not tables.is_frame(X) or sparse.issparse(values):
         return values
@@ -109,7 +113,9 @@ def stitch(parts: Sequence[Table], rows: Sequence[Any]) -> Table:
             "cross-frame. Make it return the same columns whatever rows it is fitted on."
         )
     positions = np.concatenate([r if isinstance(r, np.ndarray) else r.index for r in rows])
-    return tables.take(tables.below(parts), np.argsort(positions, kind="stable"))
+    source = np.full(positions.max(initial=0) + 1, -1)
+    source[positions] = np.arange(len(positions))
+    return tables.take(tables.below(parts), source[source >= 0])
 
 
 def as_columns(output: Table, name: str, classes: np.ndarray | None, X: Table) -> Table:

@@ -1,6 +1,7 @@
 """A set of rows of the table that a call was given."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,14 +25,22 @@ class Rows:
     @property
     def index(self) -> np.ndarray:
         """The rows' positions, in order."""
-        return np.flatnonzero(self.mask)
+        return self.mask.nonzero()[0]
 
     @property
     def _packed(self) -> np.ndarray:
         return np.frombuffer(self.bits, dtype=np.uint8)
 
+    @property
+    def is_whole(self) -> bool:
+        return len(self) == self.total
+
+    @cached_property
+    def _count(self) -> int:
+        return int.from_bytes(self.bits).bit_count()
+
     def __len__(self) -> int:
-        return int(np.bitwise_count(self._packed).sum())
+        return self._count
 
     def __and__(self, other: "Rows") -> "Rows":
         return Rows((self._packed & other._packed).tobytes(), self.total)

@@ -2,8 +2,9 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -21,6 +22,7 @@ from nestfit.engine.threads import single_threaded_blas
 from nestfit.exceptions import StageError
 
 QUIET_SECONDS = 2  # a call that ends sooner shows no progress bar
+CUTS_KEPT = 3  # a fit's columns, its sample and its held-out rows also serve the next member
 
 
 def run(graph: Graph, wanted: Any) -> Any:
@@ -56,8 +58,8 @@ def _finished(
     graph: Graph, waves: list[list[Job]], values: dict[int, Any], digests: dict[int, str]
 ) -> Iterator[tuple[Job, list[Any]]]:
     """Each job with its results. Those that fit nothing are too small to send away."""
-    parallel = Parallel(graph.n_jobs, return_as="generator_unordered", batch_size=1)
     shared = None
+    cut = lru_cache(CUTS_KEPT)(graph.data.cut)
 
     def arguments(job: Job) -> tuple[Any, ...]:
         taken = {number: values[number] for number in job.takes}
@@ -71,11 +73,12 @@ def _finished(
         for job in jobs:
             if not (away and job.fits):
                 with nullcontext() if job.fits else single_threaded_blas():
-                    given = _work(0, graph.data, *arguments(job))[1]
+                    given = _work(cut, *arguments(job))
                 yield job, given
         if away:
             shared = _share(graph.data) if shared is None else shared
-            calls = [delayed(_work)(j, shared, *arguments(job)) for j, job in enumerate(away)]
+            calls = [delayed(_work_away)(j, shared, *arguments(job)) for j, job in enumerate(away)]
+            parallel = Parallel(graph.n_jobs, return_as="generator_unordered", batch_size=1)
             for j, given in parallel(calls):
                 yield away[j], given
 
@@ -86,19 +89,21 @@ def _share(data: Data) -> Any:
     return data if client is None else client.scatter(data, broadcast=True, hash=False)
 
 
-def _work(
-    position: int, data: Data, job: Job, taken: dict[int, Any], cache: Any
-) -> tuple[int, list[Any]]:
+def _work_away(position: int, data: Data, *arguments: Any) -> tuple[int, list[Any]]:
+    return position, _work(lru_cache(CUTS_KEPT)(data.cut), *arguments)
+
+
+def _work(cut: Callable[[View], Any], job: Job, taken: dict[int, Any], cache: Any) -> list[Any]:
     if cache is None:
-        return position, job.run(data, taken)
+        return job.run(cut, taken)
     memory, digests = cache
     memory = memory if hasattr(memory, "cache") else joblib.Memory(memory, verbose=0)
-    stored = memory.cache(_results, ignore=["work"])(digests, (job, data, taken))
-    return position, cloudpickle.loads(stored)
+    stored = memory.cache(_results, ignore=["work"])(digests, partial(job.run, cut, taken))
+    return cloudpickle.loads(stored)
 
 
-def _results(digests: list[str], work: tuple[Job, Data, dict[int, Any]]) -> bytes:
-    return cloudpickle.dumps(work[0].run(*work[1:]))  # a model may hold a lambda
+def _results(digests: list[str], work: Callable[[], list[Any]]) -> bytes:
+    return cloudpickle.dumps(work())  # a model may hold a lambda
 
 
 def _digests(graph: Graph, targets: list[Node]) -> dict[int, str]:

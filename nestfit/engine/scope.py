@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 from typing import Any, Self
 
 import numpy as np
@@ -56,16 +58,17 @@ class Raw:
 
     def cut(self, data: Data, rows: Rows) -> Table:
         X = data.X if self.columns is None else tables.select(data.X, self.columns)
-        return X if len(rows) == rows.total else tables.take(X, rows.index)
+        return X if rows.is_whole else tables.take(X, rows.index)
+
+    def on(self, rows: Rows) -> View:
+        return View(_cut, (self, rows))
 
     def prepare(self, scope: "Scope", rows: Rows) -> Prepared:
-        def on(rows: Rows) -> View:
-            return View(_cut, (self, rows))
-
         def schema() -> Schema:
-            return Schema.of(self.cut(scope.graph.data, rows - rows))
+            return Schema.of(self.cut(scope.graph.data, scope.everything))
 
-        return Prepared(rows, on(rows), on, scope.graph.once((on(rows - rows),), schema))
+        known = scope.graph.once((self.on(scope.everything),), schema)
+        return Prepared(rows, self.on(rows), self.on, known)
 
 
 def _cut(data: Data, raw: Raw, rows: Rows) -> Table:
@@ -73,7 +76,8 @@ def _cut(data: Data, raw: Raw, rows: Rows) -> Table:
 
 
 def _sample(data: Data, rows: Rows, task: str) -> Sample:
-    return data.sample_for(task).take(rows.index)
+    sample = data.sample_for(task)
+    return sample if rows.is_whole else sample.take(rows.index)
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ class Scope:
 
     @property
     def everything(self) -> Rows:
-        return Rows.of(np.ones(self.graph.data.sample.n, dtype=bool))
+        return self.graph.everything
 
     @property
     def sample(self) -> Sample:
@@ -130,7 +134,7 @@ class Scope:
 
     def seed_for(self, stage: Any) -> int:
         """This scope's seed, shifted by the stage's own `random_state`, which is drawn once."""
-        own = self.graph.once(("seed", id(stage)), lambda: seed_of(stage.random_state))
+        own = self.graph.once(("seed", stage), lambda: seed_of(stage.random_state))
         return (self.seed + own) % 2**32
 
     def enter(self, name: str, stage: Any) -> "Scope":
@@ -198,9 +202,9 @@ class Scope:
             return self
 
         def make() -> Folds:
-            sample = self.sample.take(rows.index)
+            sample = self.sample if rows.is_whole else self.sample.take(rows.index)
             inner = None if focus is None else focus.mask[rows.mask]
-            nested = len(rows) < rows.total or (cv is None and default is not None)
+            nested = not rows.is_whole or (cv is None and default is not None)
             count = default if cv is None else cv
             folds = make_folds(sample, count, self.seed, focus=inner, gap=self.gap, nested=nested)
             return folds.within(rows.mask)
@@ -230,14 +234,15 @@ class Scope:
         assert folds is not None
 
         def masks() -> list[tuple[Rows, Rows]]:
+            cells = folds.cells.astype(np.intp)
             return [
-                (Rows.of(trains[folds.cells]), Rows.of(folds.labels == fold))
+                (Rows.of(trains.take(cells)), Rows.of(folds.labels == fold))
                 for fold, trains in enumerate(folds.trains)
             ]
 
         whole = self.graph.once((folds,), masks)
-        usable = self.graph.once((folds, rows), lambda: folds.usable(rows.index).tolist())
-        return [(fold, whole[fold][0] & rows, whole[fold][1] & rows) for fold in usable]
+        splits = [(fold, train & rows, held & rows) for fold, (train, held) in enumerate(whole)]
+        return [(fold, train, held) for fold, train, held in splits if len(train) and len(held)]
 
     def splits(self, rows: Rows) -> list[tuple["Scope", Rows, Rows]]:
         """For each fold of this scope's plan: its scope, its training rows, its held-out rows."""
@@ -249,7 +254,7 @@ class Scope:
     def gather(self, parts: list[tuple[Rows, Node]]) -> tuple[Rows, Node]:
         """Join values for disjoint rows."""
         rows = [held for held, _ in parts]
-        covered = Rows.of(np.logical_or.reduce([held.mask for held in rows]))
+        covered = reduce(or_, rows)
         values = [value for _, value in parts]
         return covered, self.graph.add(stitch, values, rows, label=self.label("to join its folds"))
 

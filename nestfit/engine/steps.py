@@ -122,7 +122,7 @@ class Step:
 
     def _columns(self, scope: Scope, stage: Any, output: Node, rows: Rows) -> Node:
         classes = scope.enter(self.name, stage).classes if role_of(stage) == "classifier" else None
-        frame = Raw((0,)).prepare(scope, rows).train  # for its library and its index
+        frame = Raw((0,)).on(rows)  # for its library and its index
         return scope.graph.add(as_columns, output, self.name, classes, frame, bulky=True)
 
     def _after(

@@ -13,11 +13,12 @@ from nestfit.data.tables import Table
 from nestfit.engine.composite import Composite
 from nestfit.engine.dealing import start_times
 from nestfit.engine.inner_folds import chooses_its_folds
+from nestfit.engine.libraries import estimators_in
 from nestfit.engine.splitting import make_folds, seed_of, split_off
 from nestfit.engine.stages import check_stage, name_of, task_of
 from nestfit.evaluation import table_leaks
 from nestfit.evaluation.leaks import Finding, future_leak, group_leak, own_outcome_leak
-from nestfit.evaluation.watching import Handover, parts_of, watch
+from nestfit.evaluation.watching import Handover, watch
 
 MOST_ROWS = 20_000  # the experiments use a sample of about this size
 
@@ -70,7 +71,7 @@ def audit(
     if cv is not None:
         findings += table_leaks.careless_folds("cv", cv, sample, seed)
     prefit = []
-    for path, part in parts_of(estimator):
+    for path, part in estimators_in(estimator).items():
         step, inner = path or name_of(part), getattr(part, "cv", None)
         guarded = isinstance(estimator, Composite) and chooses_its_folds(part)
         if hasattr(part, "refit") and hasattr(part, "estimator") and not guarded:  # a search
@@ -86,7 +87,7 @@ def audit(
 def _experiments(estimator: Any, X: Table, sample: Sample, seed: int) -> Iterator[Finding]:
     explicit_folds = any(
         isinstance(getattr(part, "cv", None), list | tuple | np.ndarray)
-        for _, part in parts_of(estimator)
+        for part in estimators_in(estimator).values()
     )
     if sample.n > 1.5 * MOST_ROWS and not explicit_folds:
         rows = np.flatnonzero(split_off(sample, MOST_ROWS / sample.n, seed, latest=True))

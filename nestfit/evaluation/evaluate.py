@@ -23,13 +23,13 @@ from nestfit.engine.cross_frame import common_task
 from nestfit.engine.folds import Folds
 from nestfit.engine.graph import Node
 from nestfit.engine.jobs import needed_by
-from nestfit.engine.members import named
+from nestfit.engine.members import checked
 from nestfit.engine.outputs import as_columns, prediction_of, stitch
 from nestfit.engine.rows import Rows
 from nestfit.engine.runner import run
 from nestfit.engine.scope import Fit, Scope
 from nestfit.engine.splitting import make_plans, may_train, seed_of, split_off
-from nestfit.engine.stages import check_stage, role_of
+from nestfit.engine.stages import role_of
 from nestfit.evaluation.metrics import NEED_PROBABILITIES, Metric, read_metrics
 from nestfit.evaluation.report import Report
 from nestfit.evaluation.scoring import CONSTANT, Scoreboard
@@ -73,9 +73,7 @@ def evaluate(
     sample_weight, groups, time, era : one value for each row, optional
     random_state, n_jobs, memory : as in `Chain`
     """
-    models = named(models, "models")
-    for name, model in models.items():
-        check_stage(model, name)
+    models = checked(models, "models")
     if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     metadata = {"sample_weight": sample_weight, "groups": groups, "time": time, "era": era}
@@ -149,7 +147,7 @@ class _Field:
             for member, fit in fits[name].parts.items():
                 fits.setdefault(f"{name}/{member}", fit)
             boosted = next(_boosted_among([model]), None)
-            if boosted is not None and len(self.scored) < self.scored.total:
+            if boosted is not None and not self.scored.is_whole:
                 for baseline, fit in boosted._baselines(scope.enter(name, boosted), rows).items():
                     same = baseline in fits and fits[baseline].model is fit.model
                     fits[f"{name}/{baseline}" if baseline in fits and not same else baseline] = fit

@@ -20,7 +20,7 @@ from nestfit.engine.chain import Chain
 from nestfit.engine.composite import Composite
 from nestfit.engine.inner_folds import chooses_its_folds
 from nestfit.engine.learners import fit_predictor, fit_transformer
-from nestfit.engine.libraries import ready_copy
+from nestfit.engine.libraries import estimators_in, ready_copy
 from nestfit.engine.preparation import Preparation
 from nestfit.engine.stages import is_function_pair, name_of, role_of
 from nestfit.engine.steps import Holdout
@@ -38,14 +38,6 @@ class Handover:
     made: Table
     y: np.ndarray
     applied: Table | None  # what the fitted transformer makes of the same rows
-
-
-def parts_of(estimator: Any) -> list[tuple[str, Any]]:
-    """Every estimator inside, under its path for `set_params`, parents first."""
-    params = estimator.get_params(deep=True) if hasattr(estimator, "get_params") else {}
-    inner = [(name, part) for name, part in params.items() if hasattr(part, "get_params")]
-    found = [("", estimator), *((name, p) for name, p in inner if not isinstance(p, type))]
-    return sorted(found, key=lambda item: item[0].count("__") + bool(item[0]))
 
 
 def watch(estimator: Any, X: Table, sample: Sample, seed: int) -> list[Handover]:
@@ -92,9 +84,9 @@ def watch(estimator: Any, X: Table, sample: Sample, seed: int) -> list[Handover]
             note(Handover(path or name_of(part), False, given, made, np.asarray(y), again))
         return made
 
-    for _, part in parts_of(copy):
+    for part in estimators_in(copy).values():
         _spell_out_defaults(part, in_nestfit=isinstance(copy, Composite), seed=seed)
-    parts = dict(parts_of(copy))
+    parts = estimators_in(copy)
     # What these hold is never fitted on the rows that it hands on.
     apart = [path for path, part in parts.items() if isinstance(part, FrozenEstimator | Holdout)]
     frozen = tuple(f"{path}__" if path else "" for path in apart)

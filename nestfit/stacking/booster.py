@@ -60,8 +60,7 @@ class _Booster(BaseEstimator):
             time=time,
             quiet=True,
         )
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(Schema.of(X).attributes())
+        Schema.of(X).record_on(self)
         X = self._numbers(X)
         if sample.weight is not None:
             weighty = np.flatnonzero(sample.weight)

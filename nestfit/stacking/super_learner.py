@@ -84,8 +84,11 @@ class SuperLearner(HasMembers, Predictor):
         return {} if self.members is None else super()._members()
 
     def _candidates(self, scope: Scope) -> dict[str, Any]:
+        treated = isinstance(getattr(scope.source, "stage", None), Treatment)
+        return scope.graph.once((self, treated), lambda: self._expanded(scope, treated))
+
+    def _expanded(self, scope: Scope, treated: bool) -> dict[str, Any]:
         if self.members is None:
-            treated = isinstance(getattr(scope.source, "stage", None), Treatment)
             return default_library(is_classifier(self), scope.everything.total, treated)
         found: dict[str, Any] = {}
         for name, member in self._members().items():
@@ -93,7 +96,7 @@ class SuperLearner(HasMembers, Predictor):
         return found
 
     def _plan(self, scope: Scope, rows: Rows) -> Fit:
-        members = scope.graph.once((self, id(scope.source)), lambda: self._candidates(scope))
+        members = self._candidates(scope)
         self._check(members)
         stack = _Stack(scope, members, self.cv, self.passthrough)
         fits, covered, held_out = stack.level_one(rows)

@@ -3,25 +3,25 @@
 After Zumel, "Principal Components Regression, Pt. 2: Y-Aware Methods".
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import linalg
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.extmath import randomized_svd
 
 from nestfit.data import tables
+from nestfit.data.outcome import Outcome
 from nestfit.data.sample import Sample
-from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
-from nestfit.engine.cross_frame import cross_fit
+from nestfit.engine.cross_frame import out_of_fold
 from nestfit.engine.folds import Folds
-from nestfit.engine.preparation import Preparation
-from nestfit.engine.splitting import make_folds, seed_of
+from nestfit.engine.learners import fit_predictor
+from nestfit.treatment.numeric import NumericStep, filled, has_gaps
 from nestfit.treatment.training import ratio
-from nestfit.treatment.treatment import Treatment
+
+FEW_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -31,27 +31,45 @@ class _Components:
     count: int
     classes: np.ndarray | None
 
-    def fit_model(self, X: np.ndarray, y: np.ndarray, sample_weight: np.ndarray) -> tuple:
-        w = sample_weight / sample_weight.sum()
-        targets = y[:, None] if self.classes is None else y[:, None] == self.classes[1:]
-        mean = w @ X
-        X = np.where(np.ptp(X[w > 0], axis=0) > 0, X - mean, 0)
+    def fit_model(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> tuple:
+        """X is the engine's copy, and is worked on in place."""
+        w = np.ones(len(y)) if sample_weight is None else sample_weight
+        w = w / w.sum()
+        mean = X[0].copy()
+        X -= mean  # so that a constant column is exactly 0
+        shift = w @ X
+        X -= shift
+        targets = y[:, None] if self.classes is None else y[:, None] == self.classes
+        targets = targets[:, 1:] if targets.shape[1] == 2 else targets
         covariance = X.T @ (w[:, None] * (targets - w @ targets))
-        if self.classes is not None and len(self.classes) > 2:
-            covariance = np.column_stack([-covariance.sum(axis=1), covariance])
-        scale = ratio(np.linalg.norm(covariance, axis=1), w @ X**2)  # the size of the slope
-        X = X * scale * np.sqrt(w)[:, None]
-        top = (X.shape[1] - self.count, X.shape[1] - 1)
-        loadings = scale[:, None] * linalg.eigh(X.T @ X, subset_by_index=top)[1][:, ::-1]
+        if sample_weight is not None:
+            X *= np.sqrt(w * len(w))[:, None]
+        loadings = _loadings(X, np.linalg.norm(covariance, axis=1), self.count)
         # Each component rises with y, so that it points the same way in every fold.
-        return mean, loadings * np.where(covariance[:, -1] @ loadings < 0, -1, 1)
+        return mean + shift, loadings * np.where(covariance[:, -1] @ loadings < 0, -1, 1)
 
     def apply_model(self, model: tuple, X: np.ndarray) -> np.ndarray:
         mean, loadings = model
-        return (X - mean) @ loadings
+        X -= mean
+        return X @ loadings
 
 
-class YAwarePCA(Preparation):
+def _loadings(X: np.ndarray, covariance: np.ndarray, count: int) -> np.ndarray:
+    """The leading axes of the centred X, after each column is multiplied by its slope."""
+    n, width = X.shape
+    if width <= max(n // 4, FEW_COLUMNS):
+        gram = X.T @ X
+        slope = ratio(covariance, np.diag(gram) / n)
+        top = (width - count, width - 1)
+        axes = linalg.eigh(gram * slope * slope[:, None], subset_by_index=top)[1][:, ::-1]
+    else:
+        slope = ratio(covariance, np.einsum("ij,ij->j", X, X) / n)
+        axes = randomized_svd(X * slope, count, random_state=0)[2].T
+        axes = np.pad(axes, ((0, 0), (0, count - axes.shape[1])))  # few rows have few axes
+    return slope[:, None] * axes
+
+
+class YAwarePCA(NumericStep):
     """Y-aware principal components of a numeric table, as a step of a chain.
 
     Each column is first multiplied by its own slope against y, so the leading components follow
@@ -79,7 +97,6 @@ class YAwarePCA(Preparation):
     True
     """
 
-    cleaner_: Treatment
     mean_: np.ndarray
     components_: np.ndarray
 
@@ -94,37 +111,29 @@ class YAwarePCA(Preparation):
     def _fit(self, X: Table, sample: Sample, folds: Folds | None, *, cross: bool) -> Table:
         if not isinstance(self.n_components, Integral) or self.n_components < 1:
             raise ValueError(f"n_components must be 1 or more, not {self.n_components!r}.")
-        schema, sample = Schema.of(X), sample.as_task(self.task)
-        cleaner = Treatment(["clean"], numeric=schema.names)
-        cleaned = cleaner._fit(X, Sample(sample.n, weight=sample.weight), None, cross=True)
-        numbers = tables.to_kind(cleaned, "numpy")
+        sample = sample.as_task(self.task)
+        y = sample.outcome
+        if y.classes is not None:
+            sample = replace(sample, y=Outcome(y.values, np.arange(len(y.classes))))
+        numbers = self._numbers_to_fit(X, sample)[0]
+        if has_gaps(numbers):
+            known, weight = np.isfinite(numbers), sample.weight_or_ones
+            low = numbers.min(axis=0, where=known & (weight > 0)[:, None], initial=np.inf)
+            low = filled(low, 0)  # so that a constant column's mean is exact
+            numbers = filled(
+                numbers, low + ratio(weight @ filled(numbers - low, 0), weight @ known)
+            )
         stage = _Components(min(self.n_components, numbers.shape[1]), sample.outcome.classes)
-        weight = sample.weight_or_ones
-        self.mean_, loadings = stage.fit_model(numbers, sample.outcome.labels, weight)
-        self.cleaner_, self.components_ = cleaner, loadings.T
-        self.__dict__.update(schema.attributes())
+        self.mean_, loadings = fit_predictor(stage, numbers, sample, 0).model_
+        self.components_ = loadings.T
+        self.names_ = [f"pc{j + 1}" for j in range(stage.count)]
         if not cross:
             return None
-        seed = seed_of(self.random_state)
-        folds = make_folds(sample, self.cv, seed) if folds is None else folds
-        frame = np.zeros((sample.n, stage.count))
-        if len(folds):
-            crossed = cross_fit({"components": stage}, numbers, sample, folds, seed)
-            frame[crossed.covered] = crossed.frame[crossed.covered]
-        return tables.like(X, frame, self.get_feature_names_out().tolist())
+        folds = self._folds(sample, folds)
+        frame = out_of_fold(stage, numbers, sample, folds) if folds else np.empty((0, stage.count))
+        if len(frame) < sample.n:  # the rows that no fold holds out are neutral
+            frame = np.nan_to_num(tables.spread(frame, folds.covered))
+        return tables.like(X, frame, self.names_)
 
-    def _transform(self, X: Any) -> Table:
-        cleaned = self.cleaner_._transform(X)
-        frame = (tables.to_kind(cleaned, "numpy") - self.mean_) @ self.components_.T
-        return tables.like(cleaned, frame, self.get_feature_names_out().tolist())
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """pc1, pc2, ..."""
-        check_is_fitted(self)
-        self.cleaner_.get_feature_names_out(input_features)
-        return np.array([f"pc{j + 1}" for j in range(len(self.components_))], dtype=object)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.target_tags.required = True
-        return tags
+    def _apply(self, numbers: np.ndarray) -> np.ndarray:
+        return filled(numbers - self.mean_, 0) @ self.components_.T

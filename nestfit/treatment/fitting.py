@@ -10,10 +10,11 @@ import numpy as np
 from nestfit.data.names import listed
 from nestfit.engine.splitting import make_folds
 from nestfit.treatment.inputs import Batch
+from nestfit.treatment.moments import Moments
 from nestfit.treatment.outputs import Output, Sum
 from nestfit.treatment.plan import evaluate, fill
 from nestfit.treatment.recipe import Label, Recipe
-from nestfit.treatment.scores import Scores, score
+from nestfit.treatment.scores import Scores, Traits, score
 from nestfit.treatment.training import Training
 
 MAX_COLUMNS = 50_000
@@ -99,7 +100,8 @@ class Crossed:
             yield batch.rows.start, evaluate(self.outputs, batch, self.training.version[batch.rows])
 
     def scores(self) -> Scores:
-        return score(self.blocks, self.work.labels, self.training, self.work.gaps)
+        rows = Moments(self.blocks, self.training.sample, self.work.gaps, self.training.folds)
+        return score(rows, rows.sums(), Traits.of(self.work.labels))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,12 +126,17 @@ class Adjustment:
             folds = make_folds(sample, None, seed, gap=training.folds.gap, nested=True)
             inner = Training(training.source, sample, folds)
             by_version.append(Crossed.fit(crossed.work, inner).scores())
+
+        def selected(own: Scores) -> np.ndarray:
+            level = None if prune is True else prune
+            return own.selected(level) if prune else np.ones(len(labels), dtype=bool)
+
         weight = np.full((training.versions, len(labels)), 0.0 if scale else 1.0)
         constant = np.zeros_like(weight)
         for v, own in enumerate(by_version):
-            weight[v] = _selected(own, labels, prune) * (own.slope if scale else 1)
+            weight[v] = selected(own) * (own.slope if scale else 1)
             constant[v] = own.mean * ((0 if scale else 1) - weight[v])
-        kept = np.flatnonzero(_selected(scores, labels, prune))
+        kept = np.flatnonzero(selected(scores))
         return cls(kept, weight[:, kept], constant[:, kept], scale)
 
     def apply(self, matrix: Any, version: np.ndarray) -> Any:
@@ -149,15 +156,6 @@ class Adjustment:
             Sum((outputs[j],), self.weight[:1, [i]], self.constant[:1, i])
             for i, j in enumerate(self.kept)
         ]
-
-
-def _selected(scores: Scores, labels: Sequence[Label], prune: Any) -> np.ndarray:
-    if prune is False:
-        return np.ones(len(labels), dtype=bool)
-    passed = scores.recommended(labels) if prune is True else scores.significance <= prune
-    passed &= scores.varies
-    passed[np.lexsort((scores.significance, ~scores.varies))[0]] = True  # a model needs a column
-    return passed
 
 
 @dataclass(frozen=True, eq=False)

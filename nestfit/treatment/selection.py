@@ -3,18 +3,20 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from nestfit.data import tables
+from nestfit.data.names import safe_names
 from nestfit.data.sample import Sample
-from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
 from nestfit.engine.folds import Folds
-from nestfit.engine.preparation import Preparation
-from nestfit.treatment.treatment import Treatment
+from nestfit.treatment.moments import Moments
+from nestfit.treatment.numeric import NumericStep, filled, has_gaps
+from nestfit.treatment.recipe import Label
+from nestfit.treatment.scores import Traits, score
 
 
-class SelectSignificant(Preparation):
+class SelectSignificant(NumericStep):
     """Y-aware variable selection on a numeric table, as a step of a chain.
 
     Each column is tested alone, with weights and groups, as in `Treatment.score_frame_`. The best
@@ -29,6 +31,8 @@ class SelectSignificant(Preparation):
 
     Attributes
     ----------
+    kept_ : ndarray
+        The positions of the kept columns.
     score_frame_ : table
         The scores of the kept columns.
 
@@ -39,6 +43,8 @@ class SelectSignificant(Preparation):
     >>> nf.SelectSignificant(0.001).fit(X, X[:, 3]).get_feature_names_out().tolist()
     ['x3']
     """
+
+    kept_: np.ndarray
 
     def __init__(
         self,
@@ -56,33 +62,30 @@ class SelectSignificant(Preparation):
     def _fit(self, X: Table, sample: Sample, folds: Folds | None, *, cross: bool) -> Table:
         if self.significance is not None and not 0 < self.significance <= 1:
             raise ValueError(f"significance must be in (0, 1], not {self.significance!r}.")
-        schema = Schema.of(X)
-        treatment = Treatment(
-            ["clean"],
-            numeric=schema.names,
-            imputation="keep",
-            prune=self.significance or True,
-            cv=self.cv,
-            random_state=self.random_state,
-        )
-        frame = treatment._fit(X, sample.as_task(self.task), folds, cross=cross)
-        self.treatment_ = treatment
-        self.__dict__.update(schema.attributes())
-        return frame
+        sample = sample.as_task(self.task)
+        numbers, names, sources = self._numbers_to_fit(X, sample)
+        rows, traits = Moments.of(numbers, sample, has_gaps(numbers)), Traits(1 / len(names))
+        folds = self._folds(sample, folds) if cross else None
+        versions = rows.by_fold(folds) if folds else [(rows, rows.sums())]
+        scores, *by_fold = (score(*version, traits) for version in versions)
+        kept = self.kept_ = np.flatnonzero(scores.selected(self.significance))
+        labels = [Label(names[j], sources[j], "clean") for j in kept]
+        self.names_ = safe_names(label.name for label in labels)
+        self.scores_ = scores.table(kept.tolist(), labels, self.names_, [])
+        if folds is None:
+            return None
+        # The last entries are for the rows that no fold holds out.
+        hidden = np.array([*(~s.selected(self.significance)[kept] for s in by_fold), kept >= 0])
+        means = np.array([s.mean[kept] for s in [*by_fold, scores]])
+        frame = self._apply(numbers)
+        for j in np.flatnonzero(hidden[np.unique(folds.held)].any(axis=0)):
+            frame[:, j] = np.where(hidden[folds.labels, j], means[folds.labels, j], frame[:, j])
+        return tables.like(X, frame, self.names_)
 
-    def _transform(self, X: Any) -> Table:
-        return self.treatment_._transform(X)
+    def _apply(self, numbers: np.ndarray) -> np.ndarray:
+        return filled(tables.select(numbers, self.kept_.tolist()).astype(float, copy=False), np.nan)
 
     @property
     def score_frame_(self) -> Table:
-        return self.treatment_.score_frame_
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the kept columns."""
         check_is_fitted(self)
-        return self.treatment_.get_feature_names_out(input_features)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.target_tags.required = True
-        return tags
+        return tables.result_table(self.scores_, self.schema_.kind)

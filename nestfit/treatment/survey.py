@@ -9,7 +9,7 @@ import polars as pl
 
 from nestfit.data import notation as notations
 from nestfit.data.columns import Column, Content
-from nestfit.data.levels import Vocabulary, keys_of
+from nestfit.data.levels import Vocabulary, fixed_order, keys_of
 from nestfit.treatment.inputs import (
     CALENDAR,
     FIRST_LEVEL,
@@ -138,19 +138,15 @@ class Survey:
                 )
         assert tally is not None
         keys, rows, weights = tally if content == "text" else _merged(tally)  # 0.0 is -0.0
-        absent = keys.is_null().to_numpy()
-        order = np.argsort(
-            keys.hash().to_numpy()
-        )  # the same for any dtype, and quicker than A to Z
-        order = order[((rows > 0) & ~absent)[order]]
+        present = fixed_order(keys)
+        order = present[rows[present] > 0]
         rare = rows[order] <= self.rare_count
         kept, pooled = order[~rare], order[rare]
-        vocabulary = Vocabulary(
-            keys.gather(np.append(kept, pooled)), content if len(order) else "nothing"
-        )
+        levels = keys[np.concatenate([kept, pooled], dtype=np.uint32, casting="unsafe")]
+        vocabulary = Vocabulary(levels, content if len(order) else "nothing")
         level = Level(name, vocabulary, len(kept))
-        position = np.full(len(keys), NEW, np.min_scalar_type(level.size))
-        position[absent], position[pooled] = MISSING, RARE
+        position = np.full(len(keys), MISSING, np.min_scalar_type(level.size))
+        position[present], position[pooled] = NEW, RARE
         position[kept] = np.arange(FIRST_LEVEL, level.size)
         if self.source.whole and content == "text":  # this saves looking each level up again
             batch.values[level] = column.by_row(position[1:], MISSING)

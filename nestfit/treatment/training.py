@@ -34,12 +34,10 @@ def ratio(above: Any, below: Any) -> np.ndarray:
 
 
 class Training:
-    """A target is y itself, the second of two classes, or each of several classes."""
-
     def __init__(self, source: Source, sample: Sample, folds: Folds | None) -> None:
         self.source, self.sample, self.folds = source, sample, folds
         self.classes = None if sample.y is None else sample.y.classes
-        self.targets = 1 if self.classes is None or len(self.classes) == 2 else len(self.classes)
+        self.targets = 1 if sample.y is None else sample.y.targets
         if folds is None:
             folds = Folds(np.zeros(sample.n, np.uint8), np.array([-1]), np.zeros((0, 1), bool))
             self.trains, self.cell_version = np.ones((1, 1)), np.zeros(1, np.uint8)

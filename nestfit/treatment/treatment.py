@@ -159,15 +159,16 @@ class Treatment(Preparation):
         outputs = [output.final() for output in crossed.outputs]
         kept, adjustment = list(range(len(labels))), None
         if self.scale or self.prune:
-            adjustment = Adjustment.fit(crossed, scores, self.scale, self.prune or False, seed)
+            adjustment = Adjustment.fit(crossed, scores, self.scale, self.prune, seed)
             kept, outputs = adjustment.kept.tolist(), adjustment.final(outputs)
         copied = [name for name in passthrough if name in schema.names]
+        labels, names = [labels[j] for j in kept], [names[j] for j in kept]
         self._adopt(
-            Plan(schema, outputs, [names[j] for j in kept], copied, bool(self.sparse_output)),
-            scores.table(labels, names, kept, copied),
+            Plan(schema, outputs, names, copied, bool(self.sparse_output)),
+            scores.table(kept, labels, names, copied),
         )
         batch = training.source.whole
-        if batch and (self.scale or any(labels[j].y_aware for j in kept)):
+        if batch and (self.scale or any(label.y_aware for label in labels)):
             self.sketch_ = Sketch.of(batch, self.plan_.readers)
         if not cross:
             return None
@@ -178,8 +179,7 @@ class Treatment(Preparation):
         return self.plan_.finish(X, frame)
 
     def _adopt(self, plan: Plan, scores: dict[str, list]) -> None:
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(plan.schema.attributes())
+        plan.schema.record_on(self)
         self.plan_, self.scores_ = plan, scores
         self.sketch_ = None
 
@@ -191,14 +191,7 @@ class Treatment(Preparation):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the output columns."""
         check_is_fitted(self)
-        schema = self.plan_.schema
-        if input_features is not None:
-            if len(input_features) != len(schema.names):
-                raise ValueError(
-                    f"input_features should have length equal to the {len(schema.names)} columns."
-                )
-            if schema.named and list(map(str, input_features)) != schema.names:
-                raise ValueError("input_features is not equal to feature_names_in_.")
+        self.plan_.schema.check_names(input_features)
         return np.array(self.plan_.names + self.plan_.passthrough, dtype=object)
 
     def count_new_levels(self, X: Any) -> dict[str, int]:
