@@ -20,7 +20,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 from sklearn.svm import LinearSVC
-from support import Spy, line, numeric_table, raw_table, spied, with_eras
+from support import LIBRARIES, Spy, line, numeric_table, raw_table, spied, with_eras
 
 import nestfit as nf
 from nestfit.engine.graph import Graph
@@ -254,10 +254,12 @@ def test_a_failure_names_the_stage_and_fold_and_keeps_its_cause(n_jobs):
     assert np.array_equal(y, y_before)
 
 
-def test_steps_that_write_in_place_harm_nobody():
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_steps_that_write_in_place_harm_nobody(library):
     X, y = numeric_table()
-    X = X.to_numpy(copy=True) + 5
-    before = X.copy()
+    X = LIBRARIES[library](X + 5) if library != "numpy" else X.to_numpy(copy=True) + 5
+    before = np.array(X, copy=True)
+    nf.fit_model(Ridge(copy_X=False), X, y)
     model = nf.chain(StandardScaler(copy=False), Ridge(copy_X=False)).fit(X, y)
     expected = make_pipeline(StandardScaler(), Ridge()).fit(X, y).predict(X)
     np.testing.assert_allclose(model.predict(X), expected)

@@ -5,6 +5,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier, LGBMRegressor
@@ -203,3 +204,95 @@ def test_interval_labels_and_categorical_columns_for_the_learner():
     np.testing.assert_allclose(
         model.predict_proba(table.row(0, named=True)), model.predict_proba(table)[:1]
     )
+
+
+def test_a_number_and_its_text_are_one_group():
+    who = np.tile(np.arange(30), 2)
+    mixed = pd.Series([*who[:30].tolist(), *map(str, who[30:])])
+    for groups in (mixed, [Decimal(2**62 + int(k)) for k in who]):
+        folds = nf.cross_frame(TREATED, X, Y, groups=groups).folds
+        np.testing.assert_array_equal(folds, nf.cross_frame(TREATED, X, Y, groups=who).folds)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda cv: nf.cross_frame(TREATED, X, Y, cv=cv),
+        lambda cv: nf.evaluate(TREATED, X, Y, cv=cv),
+        lambda cv: nf.audit(TREATED, X, Y, cv=cv),
+        lambda cv: nf.Treatment(cv=cv).fit(X, Y),
+        lambda cv: nf.chain(nf.Treatment(cv=cv), Ridge()).fit(X, Y),
+        lambda cv: nf.SuperLearnerRegressor([TREATED], cv=cv).fit(X, Y),
+    ],
+)
+def test_fold_labels_in_another_order(call):
+    with pytest.raises(ValueError, match="X and cv have the same index labels"):
+        call(pd.Series(np.arange(60) % 3).sample(frac=1, random_state=0))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: nf.Treatment().fit(X, pl.Series(["", "a", "b"] * 20)), "y is missing.* 20 of 60"),
+        (lambda: nf.Treatment(cv=[np.nan, 0, 1] * 20).fit(X, Y), "cv is missing in 20 rows"),
+        (lambda: nf.Treatment().fit(X, Y, np.full(60, 1e-200)), "Rescale the weights"),
+        (lambda: nf.Treatment().fit(X, Y).transform(X.iloc[0]), "For one row, pass"),
+        (lambda: nf.BoosterRegressor().fit(X, Y), "'shop' has text.*nf.Treatment"),
+        (lambda: nf.DatasetBoostRegressor().fit(X, Y, era=np.arange(60) // 5), "12 eras.*limit"),
+        (
+            lambda: nf.Treatment(cv=nf.TimeFolds(gap="7")).fit(
+                X, Y, time=pd.date_range("2024", periods=60)
+            ),
+            "no unit",
+        ),
+    ],
+)
+def test_slips_are_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+@pytest.mark.parametrize("marker", ["NA", "-"])
+@pytest.mark.parametrize("late", ["late", "till"])
+def test_eras_read_the_markers_of_a_file(marker, late):
+    table = X.assign(**{late: X[late].mask(np.arange(60) < 30)})
+    text = pl.read_csv(table.to_csv(index=False, na_rep=marker).encode())
+    assert nf.find_eras(text).new_features == [[late]]
+    np.testing.assert_array_equal(nf.find_eras(text).labels, nf.find_eras(table).labels)
+
+
+def test_a_marker_among_labels_with_true_nulls_is_a_level():
+    table = X.assign(
+        region=[None] * 30 + ["NA", "EU", "none"] * 10, code=["none"] * 30 + ["a"] * 30
+    )
+    eras = nf.find_eras(table)
+    assert (eras.new_features, eras.is_new.sum()) == ([["region"]], 30)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.to_datetime([f"2024-01-{1 + k % 9:02}T10:00:00+05:30" for k in range(60)]),
+        pd.arrays.ArrowExtensionArray(
+            pa.array([bytes([k % 3] * 16) for k in range(60)], pa.uuid())
+        ),
+        pd.array([Decimal(k) for k in range(60)], pd.ArrowDtype(pa.decimal128(5, 2))),
+        pd.array([Decimal(k) for k in range(60)], pd.ArrowDtype(pa.decimal256(50, 2))),
+    ],
+)
+def test_types_from_databases_and_arrow(column):
+    table = with_eras(X).assign(odd=column)
+    treatment = nf.Treatment().fit(table, Y)
+    pd.testing.assert_frame_equal(
+        treatment.transform(table[:1]), treatment.transform(table[:2])[:1]
+    )
+    assert nf.find_eras(table).new_features == [["late"]]
+
+
+def test_the_default_linear_member_ignores_the_unit_of_the_weights():
+    weight = np.exp(X["a"].to_numpy())
+    small, large = (
+        nf.SuperLearnerClassifier(cv=2).fit(X, Y > 0, weight * unit).scores_["log_loss"][0]
+        for unit in (1e-3, 1)
+    )
+    assert small == pytest.approx(large)

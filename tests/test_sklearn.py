@@ -15,16 +15,14 @@ from support import raw_table, with_eras
 import nestfit as nf
 
 TREE = DecisionTreeClassifier(max_depth=3)
-RECIPE = {"new_features": [0], "method": "adaboost"}
 
 
 def expected_failures(estimator):
-    reason = "A row of weight 2 stays in one fold or sample, and two copies of it need not."
-    failures = {
-        "check_sample_weight_equivalence_on_dense_data": reason,
-        "check_sample_weight_equivalence_on_sparse_data": reason,
-    }
-    return failures
+    check = "check_sample_weight_equivalence_on_{}_data".format
+    if isinstance(estimator, nf.SuperLearnerRegressor | nf.BoosterRegressor | nf.BoosterClassifier):
+        reason = "A row of weight 2 stays in one fold or sample, and two copies of it need not."
+        return dict.fromkeys([check("dense"), check("sparse")], reason)
+    return {check("dense"): "PCA takes no weights."} if "pca" in estimator.get_params() else {}
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -7,6 +7,7 @@ import numpy as np
 
 from nestfit.boosting.null_patterns import STRAYS, late_columns
 from nestfit.data import tables
+from nestfit.data.missing import Missing
 from nestfit.data.sample import Sample, read
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
@@ -29,6 +30,7 @@ class Eras:
     schema: Schema
     columns: list[list[int]]
     labels: np.ndarray
+    missing: Missing
 
     @property
     def new_features(self) -> list[list[Any]]:
@@ -66,13 +68,13 @@ def find_eras(X: Any, *, time: Any = None) -> Eras:
 
 
 def read_eras(X: Table, sample: Sample, new_features: Any) -> Eras:
-    schema = Schema.of(X)
+    schema, missing = Schema.of(X), Missing.of(X)
     if isinstance(new_features, str) and new_features == "auto":
-        missing = tables.is_missing(X)
+        nulls = missing.cells(X, range(X.shape[1]))
         if sample.era is None:
-            columns = late_columns(missing, sample.time, schema.names)
+            columns = late_columns(nulls, sample.time, schema.names)
         else:
-            columns = _columns_by_label(missing, sample.era)
+            columns = _columns_by_label(nulls, sample.era)
     else:
         columns = _named_columns(schema, new_features)
     if sum(map(len, columns)) == len(schema.labels):
@@ -80,7 +82,7 @@ def read_eras(X: Table, sample: Sample, new_features: Any) -> Eras:
     labels = np.zeros(sample.n, dtype=int)
     start = 0
     for era, positions in enumerate(columns, start=1):
-        known = has_any(X, positions)
+        known = missing.has_any(X, positions)
         if sample.era is not None:  # the era starts at the first label that has its columns
             has = np.flatnonzero(_eras_with(known[:, None], sample.era))
             start = has[has > start].min(initial=sample.era.max() + 1)
@@ -88,14 +90,7 @@ def read_eras(X: Table, sample: Sample, new_features: Any) -> Eras:
         elif not positions:
             raise ValueError("new_features is empty. Name the late columns, or pass era= to fit.")
         labels[known] = era
-    return Eras(schema, columns, labels)
-
-
-def has_any(X: Table, positions: list[int]) -> np.ndarray:
-    """Which rows have a value in any of these columns. Every row has all of no columns."""
-    if not positions:
-        return np.ones(X.shape[0], dtype=bool)
-    return np.logical_not(tables.is_missing(tables.select(X, positions)).all(axis=1))
+    return Eras(schema, columns, labels, missing)
 
 
 def _named_columns(schema: Schema, new_features: Any) -> list[list[int]]:

@@ -7,16 +7,10 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 
-from nestfit.boosting.eras import has_any
 from nestfit.boosting.growing import Grown
 from nestfit.boosting.learners import default_learner
 from nestfit.boosting.mixing import description, kept_models, learn_mix
-from nestfit.boosting.parts import (
-    THE_TRUNK,
-    TRUNK,
-    Mix,
-    Version,
-)
+from nestfit.boosting.parts import THE_TRUNK, TRUNK, Mix, Version
 from nestfit.boosting.setup import Setup, setup_of
 from nestfit.data import tables
 from nestfit.engine.composite import Classifier, Predictor, Regressor, share_input_tags
@@ -125,7 +119,7 @@ class DatasetBoost(Predictor):
         classes = getattr(self, "classes_", None)
         if self.mix_ is not None:
             layout = self.mix_.layout
-            known = has_any(X, layout.new)
+            known = layout.known(X)
             return self.mix_([v.predict(X, known, layout, classes) for v in self.versions_], X)
         if self.trunk_ is None:
             return prediction_of(self.branch_, X, classes)

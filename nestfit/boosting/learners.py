@@ -7,6 +7,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils import get_tags
 
+from nestfit.boosting.offsets import BY_COLUMN, takes_residuals
 from nestfit.engine.chain import Chain, chain
 from nestfit.engine.libraries import estimators_in
 from nestfit.engine.stages import is_function_pair
@@ -18,7 +19,7 @@ from nestfit.treatment.treatment import Treatment
 # Parameters by which an estimator is tied to the columns that it was written for.
 COLUMN_PARAMETERS = (
     *("transformers", "func", "new_features", "cat_features", "categorical_feature"),
-    *("monotonic_cst", "monotone_constraints"),
+    *BY_COLUMN,
 )
 
 
@@ -32,7 +33,8 @@ def all_rows_learner(trunk: Any, classify: bool) -> Any:
         return default_learner(classify)
     parts = estimators_in(trunk).values()
     params = [item for part in parts for item in part.get_params(deep=False).items()]
-    if any(name in COLUMN_PARAMETERS and value is not None for name, value in params) or any(
+    tied = [value for name, value in params if name in COLUMN_PARAMETERS]
+    if any(str(value) not in ("None", "from_dtype") for value in tied) or any(
         map(is_function_pair, trunk.get_params().values())
     ):
         return default_learner(classify)
@@ -83,4 +85,4 @@ def offset_learners(branch: Any, scope: Any) -> dict[str, tuple[list[Any], Any]]
         }
     if isinstance(branch, BoosterClassifier):  # the working response needs a regressor
         return {"": ([], BoosterRegressor(**branch.get_params()))}
-    return {"": ([], branch)}
+    return {"": ([], branch)} if takes_residuals(branch) else {}

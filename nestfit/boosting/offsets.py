@@ -4,11 +4,13 @@ The base and the increment are on the link scale: one column for regression, and
 probability for each class.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import special
+from sklearn.utils import get_tags
 
 from nestfit.data import tables
 from nestfit.data.names import safe_names
@@ -16,22 +18,40 @@ from nestfit.data.outcome import Outcome
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
 from nestfit.engine.learners import fit_predictor
-from nestfit.engine.libraries import library_of, ready_copy
+from nestfit.engine.libraries import library_of, ready_copy, unfitted
 from nestfit.engine.outputs import prediction_of
 from nestfit.engine.stages import role_of
 from nestfit.stacking.losses import LOG_LOSS
 
-# Each library's keyword for an offset, and the parameter that names its loss.
-NATIVE = {
-    "lightgbm": ("init_score", "objective"),
-    "xgboost": ("base_margin", "objective"),
-    "catboost": ("baseline", "loss_function"),
-}
+NATIVE = {"lightgbm": "init_score", "xgboost": "base_margin", "catboost": "baseline"}
+LOSS_PARAMETERS = (
+    *("objective", "objective_type", "app", "application"),
+    *("loss", "loss_function", "criterion"),
+)
 # The losses whose raw score is the prediction, the logit or the softmax's argument.
 PLAIN_LOSSES = (
-    *(None, "regression", "l2", "binary", "multiclass"),
-    *("reg:squarederror", "binary:logistic", "multi:softprob"),
-    *("RMSE", "Logloss", "MultiClass"),
+    None,
+    "regression",
+    "l2",
+    "binary",
+    "reg:squarederror",
+    "binary:logistic",
+    "RMSE",
+    "Logloss",
+)
+SOFTMAX_LOSSES = ("multiclass", "multi:softprob", "MultiClass")
+# With these on, a library refuses an offset or changes its scale.
+NOT_NATIVE = (
+    *("reg_sqrt", "posterior_sampling", "langevin", "model_shrink_rate", "boost_from_average"),
+    *("rate_drop", "one_drop"),
+)
+# These have an entry for each column, and so leave no room for the base score.
+BY_COLUMN = (
+    "monotonic_cst",
+    "monotone_constraints",
+    "categorical_features",
+    "feature_types",
+    "feature_weights",
 )
 LEAST_VARIANCE = 1e-3  # bounds the working response where the base is nearly sure
 SIGNS = np.array([0, 1])
@@ -39,14 +59,15 @@ SIGNS = np.array([0, 1])
 
 @dataclass(frozen=True)
 class Offset:
-    """Fitted learners that predict the increment. They also get the base score as columns."""
+    """Fitted learners that predict the increment. Most also get the base score as columns."""
 
     models: list[Any]
+    shows_base: bool
     native: str | None = None
     signs: bool = False  # whether the models are classifiers of the working response's sign
 
     def increment(self, X: Table, base: np.ndarray) -> np.ndarray:
-        X, margin = _with_base(X, base), _margin(base)
+        X, margin = _with_base(X, base) if self.shows_base else X, _margin(base)
         if self.native:
             step = _raw_score(self.models[0], self.native, X, margin).reshape(margin.shape)
         else:
@@ -57,16 +78,18 @@ class Offset:
 
 
 def fit_offset(learner: Any, X: Table, sample: Sample, seed: int, base: np.ndarray) -> Offset:
-    if sample.weight is not None:
-        weighty = np.flatnonzero(sample.weight)
+    learner, sample = _without_class_weights(learner, sample)
+    if sample.has_weightless:
+        weighty = sample.weighty
         X, sample, base = tables.take(X, weighty), sample.take(weighty), base[weighty]
-    X, y = _with_base(X, base), sample.outcome
+    shows_base = _has_room(learner)
+    X, y = _with_base(X, base) if shows_base else X, sample.outcome
     library = _native_library(learner, y)
     if library:
         margin = _margin(base)
-        offset = {NATIVE[library][0]: margin[:, 0] if margin.shape[1] == 1 else margin}
+        offset = {NATIVE[library]: margin[:, 0] if margin.shape[1] == 1 else margin}
         model = ready_copy(learner, seed).fit(X, y.values, sample_weight=sample.weight, **offset)
-        return Offset([model], library)
+        return Offset([model], shows_base, library)
     signs = y.classes is not None and role_of(learner) != "regressor"
     if y.classes is None:
         problems = [replace(sample, y=Outcome(y.values - base[:, 0]))]
@@ -74,7 +97,41 @@ def fit_offset(learner: Any, X: Table, sample: Sample, seed: int, base: np.ndarr
         columns = zip(y.matrix.T, special.softmax(base, axis=1).T, strict=True)
         problems = [_working_problem(signs, sample, hit, p) for hit, p in columns]
         problems = problems[1:] if len(problems) == 2 else problems
-    return Offset([fit_predictor(learner, X, problem, seed) for problem in problems], signs=signs)
+    models = [fit_predictor(learner, X, problem, seed) for problem in problems]
+    return Offset(models, shows_base, signs=signs)
+
+
+def _parameters(learner: Any) -> dict[str, Any]:
+    return learner.get_params(deep=False) if hasattr(learner, "get_params") else {}
+
+
+def takes_residuals(learner: Any) -> bool:
+    """A loss for counts or amounts cannot be fitted to values of either sign."""
+    params = _parameters(learner)
+    names = [type(learner).__name__, *(str(params.get(name)) for name in LOSS_PARAMETERS)]
+    return not re.search("poisson|gamma|tweedie|squaredlog|reg:logistic", " ".join(names).lower())
+
+
+def _has_room(learner: Any) -> bool:
+    """Whether it takes more columns, of either sign."""
+    params = _parameters(learner)
+    listed = [params.get(name) for name in BY_COLUMN]
+    if any(not (v is None or isinstance(v, dict) or str(v) == "from_dtype") for v in listed):
+        return False
+    return not (hasattr(learner, "__sklearn_tags__") and get_tags(learner).input_tags.positive_only)
+
+
+def _without_class_weights(learner: Any, sample: Sample) -> tuple[Any, Sample]:
+    """The learner will see other labels, so weights by label go to the rows."""
+    params, y = _parameters(learner), sample.outcome
+    for name in ("class_weight", "class_weights"):
+        if isinstance(params.get(name), dict) and y.classes is not None:
+            factors = np.array([params[name].get(label, 1.0) for label in y.classes.tolist()])
+            learner, sample = (
+                unfitted(learner).set_params(**{name: None}),
+                sample.reweighted(factors[y.values]),
+            )
+    return learner, sample
 
 
 def _working_problem(signs: bool, sample: Sample, hit: np.ndarray, p: np.ndarray) -> Sample:
@@ -100,7 +157,17 @@ def _working_score(model: Any, X: Table, signs: bool) -> np.ndarray:
 
 def _native_library(learner: Any, y: Outcome) -> str | None:
     library = library_of(learner)
-    if library is None or learner.get_params().get(NATIVE[library][1]) not in PLAIN_LOSSES:
+    if library is None:
+        return None
+    params = learner.get_params()
+    plain = PLAIN_LOSSES + SOFTMAX_LOSSES * (y.task == "multiclass")
+    boosting = {params.get(name) for name in ("boosting_type", "boosting", "boost")}
+    if (
+        any(params.get(name) not in plain for name in LOSS_PARAMETERS)
+        or any(params.get(name) for name in NOT_NATIVE)
+        or boosting & {"rf", "random_forest"}
+        or params.get("booster") == "dart"
+    ):
         return None
     if y.classes is None:
         return library

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nestfit.boosting.eras import has_any
 from nestfit.boosting.offsets import Offset
 from nestfit.data import tables
+from nestfit.data.missing import Missing
 from nestfit.data.names import safe_names
 from nestfit.data.tables import Table
 from nestfit.engine.chain import columns_of
@@ -30,6 +30,11 @@ class Layout:
     new: list[int]
     complete: list[int]  # the new columns that no new row lacks
     marked: bool  # nulls do not show which rows are new, so the all-rows model is told
+    missing: Missing
+
+    def known(self, X: Table) -> np.ndarray:
+        """Which rows have any of the new columns."""
+        return self.missing.has_any(X, self.new)
 
 
 def with_marker(X: Table, is_new: np.ndarray) -> Table:
@@ -90,7 +95,7 @@ class Mix:
 
         Rows that have none of the new columns get the calibrated trunk.
         """
-        loss, known = self.calibration.loss, has_any(X, self.layout.new)
+        loss, known = self.calibration.loss, self.layout.known(X)
 
         def average(part: Part) -> np.ndarray:
             if len(versions) == 1:
@@ -104,7 +109,7 @@ class Mix:
         parts = {part: trunk[known] if part == THE_TRUNK else average(part) for part in self.used}
         if (ALL_ROWS, None) in parts and self.layout.complete:
             # That model would take a null here as a sign of an old row, with the old base rate.
-            nulls = tables.is_missing(tables.select(X, self.layout.complete))[known]
+            nulls = self.layout.missing.cells(X, self.layout.complete)[known]
             looks_old = nulls.any(axis=1, keepdims=True)
             parts[ALL_ROWS, None] = np.where(looks_old, result[known], parts[ALL_ROWS, None])
         result[known] = self.blend(list(parts.values()))

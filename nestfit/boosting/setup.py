@@ -8,7 +8,7 @@ from typing import Any
 from sklearn.base import is_classifier
 from sklearn.frozen import FrozenEstimator
 
-from nestfit.boosting.eras import Eras, has_any, read_eras
+from nestfit.boosting.eras import Eras, read_eras
 from nestfit.boosting.growing import Grower
 from nestfit.boosting.learners import (
     all_rows_learner,
@@ -26,6 +26,7 @@ from nestfit.engine.scope import Raw, Scope
 from nestfit.engine.stages import check_stage, role_of
 
 RATES = (0.25, 1.0)  # the published rate, and the one at which trunk and branch add up
+MAX_ERAS = 5
 CHOICES = {"method": ("auto", "adaboost", "offset"), "trunk_rows": ("all", "old")}
 
 
@@ -68,6 +69,11 @@ def _setup(model: Any, scope: Scope) -> Setup:
     if seen is not None and isinstance(new_features, str) and new_features == "auto":
         new_features = [name for name in tables.column_names(X) if name not in seen] or "auto"
     eras = read_eras(X, scope.sample, new_features)
+    if len(eras.columns) >= MAX_ERAS:
+        raise ValueError(
+            f"X has {len(eras.columns) + 1} eras, and the limit is {MAX_ERAS}, since each takes "
+            "about eight times the fits. Merge eras, as with era=(date >= cutoff)."
+        )
     layout = _layout(X, eras, seen)
     if len(eras.columns) > 1:  # the trunk is the model of the era before
         earlier = eras.new_features[:-1]
@@ -81,6 +87,11 @@ def _setup(model: Any, scope: Scope) -> Setup:
     )
     rates = RATES if model.learning_rate == "auto" else (model.learning_rate,)
     offsets = offset_learners(branch, scope) if everything or not adaboost else {}
+    if not (offsets or adaboost):
+        raise ValueError(
+            "An offset branch fits residuals of either sign, which the branch's loss does not "
+            'allow. Give it squared error, or use method="auto" or "adaboost".'
+        )
     new = Rows.of(eras.is_new)
     grower = Grower(
         trunk=trunk,
@@ -94,7 +105,7 @@ def _setup(model: Any, scope: Scope) -> Setup:
         if frozen or model.trunk_rows == "all"
         else scope.everything - new,
     )
-    known = Rows.of(has_any(X, layout.new))
+    known = Rows.of(layout.known(X))
     return Setup(eras, grower, share, known, whole, branch if suits else whole)
 
 
@@ -109,13 +120,14 @@ def _columns_seen(trunk: Any, X: Table) -> list[str] | None:
 def _layout(X: Table, eras: Eras, seen: Any) -> Layout:
     new = eras.columns[-1] if eras.columns else []
     old = [j for j in range(X.shape[1]) if j not in new]
-    missing = tables.is_missing(tables.select(X, new))
+    missing = eras.missing.cells(X, new)
     complete = [j for j, null in zip(new, missing.T, strict=True) if not null[eras.is_new].any()]
     return Layout(
         old=old if seen is None else eras.schema.positions(seen, "The fitted trunk"),
         new=new,
         complete=complete,
         marked=complete != new or not new or not missing[~eras.is_new].all(),
+        missing=eras.missing,
     )
 
 

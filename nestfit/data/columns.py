@@ -32,6 +32,7 @@ class Column:
     values: pl.Series  # one for each row or, with `codes`, the distinct ones
     codes: np.ndarray | None = None  # each row's position in `values`; -1 is missing
     declared: bool = False  # whether the dtype says that the values are categories
+    zone: str | None = None  # that instants came in; they are held in UTC
 
     @property
     def content(self) -> Content:
@@ -43,10 +44,6 @@ class Column:
         if dtype in (pl.Date, pl.Datetime):
             return "instant"
         return "duration" if dtype in (pl.Duration, pl.Time) else "number"
-
-    @property
-    def zone(self) -> str | None:
-        return getattr(self.values.dtype, "time_zone", None)
 
     @property
     def is_huge(self) -> bool:
@@ -96,7 +93,8 @@ def only_row(X: Table) -> list[Any]:
     if isinstance(X, pl.DataFrame):
         return list(X.row(0))
     if isinstance(X, pd.DataFrame):
-        return list(X.to_numpy(dtype=object)[0])
+        values = list(X.to_numpy(dtype=object)[0])  # which turns a UUID into bytes
+        return [X.iat[0, j] if type(v) is bytes else v for j, v in enumerate(values)]
     return [column[0] for column in split(X)]
 
 
@@ -149,7 +147,7 @@ def _from_pandas(series: pd.Series, name: str) -> Column:
         assert categories.codes is not None
         if not np.array_equal(categories.codes, np.arange(len(categories.codes))):
             codes = np.append(categories.codes, -1)[codes]
-        return Column(name, categories.values, codes, declared=True)
+        return replace(categories, codes=codes, declared=True)
     if isinstance(dtype, pd.PeriodDtype):
         return read_column(series.dt.start_time.to_numpy(), name)
     if isinstance(dtype, np.dtype | pd.SparseDtype | pd.IntervalDtype):
@@ -168,6 +166,10 @@ def _from_arrow(array: Any, name: str) -> Column:
         return Column(name, *_decode(pc.dictionary_encode(array)))
     if kind == pa.large_string() and array.nbytes < 2**31:
         array = array.cast(pa.string_view())  # as polars would, but other threads run meanwhile
+    if isinstance(kind, pa.BaseExtensionType | pa.Decimal256Type):  # which polars lacks
+        return _from_objects(np.fromiter(array.to_pylist(), object, len(array)), name)
+    if pa.types.is_timestamp(kind) and kind.tz:  # polars lacks some zones, such as +05:30
+        return Column(name, pl.Series(array.cast(pa.timestamp(kind.unit))), zone=kind.tz)
     values = pl.Series(array)
     if values.dtype == pl.String:
         return _from_text(values, name)
@@ -213,8 +215,8 @@ def _from_objects(objects: np.ndarray, name: str) -> Column:
     codes, examples = _group(np.frombuffer(objects.tobytes(), np.intp))
     column = _from_values(objects[examples], name)
     if column.codes is None:
-        return Column(name, column.values.gather(codes))
-    return Column(name, column.values, column.codes.take(codes))
+        return replace(column, values=column.values.gather(codes))
+    return replace(column, codes=column.codes.take(codes))
 
 
 def _from_values(objects: np.ndarray, name: str) -> Column:
@@ -250,11 +252,11 @@ def _from_values(objects: np.ndarray, name: str) -> Column:
         huge = np.flatnonzero(np.abs(numbers) >= EXACT_INTEGERS)
         if not any(isinstance(values[row], int | np.integer) for row in huge):
             return Column(name, pl.Series(numbers))
-    texts = [None if value is None else _as_text(value, name) for value in values]
+    texts = [None if value is None else as_text(value, name) for value in values]
     return _from_text(pl.Series(texts, dtype=pl.String), name)
 
 
-def _as_text(value: Any, name: str) -> str | None:
+def as_text(value: Any, name: str) -> str | None:
     if isinstance(value, Mapping | list | tuple | set | np.ndarray | complex):
         raise _unreadable(name, type(value).__name__)
     if isinstance(value, bytes):

@@ -12,7 +12,7 @@ import polars as pl
 from nestfit.data.columns import Content, magnitudes
 
 PLAIN, POINT, COMMA = "1234.5", "1,234.5", "1.234,5"
-DIGITS = "digits"  # whole numbers that may be labels: any other text is missing, and no error
+DIGITS = "digits"  # numbers that may be labels: text that is no number is missing, and no error
 BOOLEAN = "true, false or 1234.5"
 ISO, CLOCK = "ISO8601", "hh:mm:ss"
 
@@ -26,6 +26,7 @@ MINUSES = "\u2212("
 FEW_VALUES = 20  # text with no more values than this makes usable levels, whatever it means
 MANY_VALUES = 100
 MOST = 0.9
+UNSURE_CENTURY = 2_208_988_800  # 2040, in seconds. Two-digit years are read as 1969 to 2068.
 
 
 def _number_pattern(thousands: str, point: str) -> str:
@@ -36,7 +37,7 @@ def _number_pattern(thousands: str, point: str) -> str:
 
 
 _PATTERNS = {
-    DIGITS: r"^[0-9]+$",
+    DIGITS: r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)$",
     PLAIN: r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$",
     POINT: _number_pattern(",", "."),
     COMMA: _number_pattern(".", ","),
@@ -125,14 +126,20 @@ def _parse_dates(texts: np.ndarray, notation: str) -> np.ndarray:
 
 def parse_strictly(texts: pl.Series, notation: str, name: str) -> np.ndarray:
     numbers = parse(texts, notation)
-    if notation != DIGITS:
-        strays = _trimmed(texts.filter(np.isnan(numbers)))
-        if len(strays):
-            raise ValueError(
-                f"Column {name!r} is read as {_WHAT[content_of(notation)]} written like "
-                f"{notation}, but it has {strays[0]!r}. Correct that value or make it null. If "
-                "the column holds labels, name it in categorical= when you fit."
-            )
+    strays = _trimmed(texts.filter(np.isnan(numbers)))
+    if notation == DIGITS:
+        strays = strays.filter(strays.str.contains(r"^-?[0-9]+(?:,[0-9]{3})+$"))
+    if len(strays):
+        raise ValueError(
+            f"Column {name!r} is read as {_WHAT[content_of(notation)]} written like "
+            f"{notation}, but it has {strays[0]!r}. Correct that value or make it null. If "
+            "the column holds labels, name it in categorical= when you fit."
+        )
+    if "%y" in notation and (numbers >= UNSURE_CENTURY).any():
+        raise ValueError(
+            f"Column {name!r} has dates such as {texts.filter(numbers >= UNSURE_CENTURY)[0]!r}, "
+            "whose century is unclear. Parse it first, or write its years with four digits."
+        )
     return numbers
 
 
@@ -164,6 +171,8 @@ def detect(texts: pl.Series, name: str, *, insist: bool = False) -> str | None:
         candidates = _candidates(values)
         readings = {notation: parse(values, notation) for notation in candidates}
         complete = {key: x for key, x in readings.items() if not np.isnan(x).any()}
+        if PLAIN in complete and not insist and _looks_coded(texts, complete[PLAIN]):
+            return DIGITS
         if complete:
             return _settle(complete, values, name, many)
         best = min(readings, key=lambda key: np.isnan(readings[key]).sum())
@@ -180,9 +189,15 @@ def detect(texts: pl.Series, name: str, *, insist: bool = False) -> str | None:
                 f"Column {name!r} looks like dates in mixed or unknown formats, such as "
                 f"{values.filter(~read)[0]!r}. Parse it first, or name it in categorical=."
             )
-    return (
-        DIGITS if len(values) > MANY_VALUES and _share(values, _PATTERNS[DIGITS]) >= MOST else None
-    )
+    return DIGITS if many and _share(values, _PATTERNS[DIGITS]) >= MOST else None
+
+
+def _looks_coded(texts: pl.Series, numbers: np.ndarray) -> bool:
+    """Whether text such as "038.9", "+4930123" or both "3.1" and "3.10" was kept on purpose."""
+    if _share(texts, _PATTERNS[DIGITS]) < 1:  # padding or a marker made the reader keep it
+        return False
+    marked = texts.str.contains(r"^0[0-9]").any() or _share(texts, r"^\+[0-9]+$") == 1
+    return marked or len(np.unique(numbers)) < len(numbers)
 
 
 def _share(values: pl.Series, pattern: str) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from nestfit.data.columns import as_text
 from nestfit.data.outcome import Outcome
 from nestfit.data.tables import Table, as_table
 from nestfit.data.vectors import as_numbers, as_times, ranked, read_vector
@@ -34,6 +35,20 @@ class Sample:
     def labels(self) -> np.ndarray | None:
         """A copy of y for other people's code."""
         return None if self.y is None else self.y.labels
+
+    @property
+    def is_dependent(self) -> bool:
+        """Whether folds must respect groups or time."""
+        return self.groups is not None or self.time is not None
+
+    @property
+    def weighty(self) -> np.ndarray:
+        """The positions of the rows that have weight."""
+        return np.arange(self.n) if self.weight is None else np.flatnonzero(self.weight)
+
+    @property
+    def has_weightless(self) -> bool:
+        return self.weight is not None and not self.weight.all()
 
     @property
     def weight_or_ones(self) -> np.ndarray:
@@ -86,7 +101,7 @@ def read(
         n=X.shape[0],
         y=None if y is None else Outcome.read(read_vector(y, "y", X), task),
         weight=None if sample_weight is None else _read_weights(sample_weight, X),
-        groups=None if groups is None else pd.factorize(read_vector(groups, "groups", X))[0],
+        groups=None if groups is None else _read_groups(groups, X),
         time=None if time is None else as_times(read_vector(time, "time", X)),
         era=None if era is None else _read_eras(era, X),
     )
@@ -103,7 +118,17 @@ def _read_weights(values: Any, X: Table) -> np.ndarray:
         )
     if not weight.any():
         raise ValueError("sample_weight is zero in every row. Give some rows a positive weight.")
+    if not 1e-100 < weight.max() < 1e100:  # their squares must stay within a float's range
+        raise ValueError(f"The largest sample_weight is {weight.max():g}. Rescale the weights.")
     return weight
+
+
+def _read_groups(values: Any, X: Table) -> np.ndarray:
+    """As for levels, 3 and "3" are one group."""
+    codes, distinct = pd.factorize(read_vector(values, "groups", X))
+    if distinct.dtype != object or len({isinstance(value, str) for value in distinct}) == 1:
+        return codes
+    return pd.factorize(np.array([as_text(value, "groups") for value in distinct]))[0][codes]
 
 
 def _read_eras(values: Any, X: Table) -> np.ndarray:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from nestfit.data import tables
 from nestfit.data.names import listed
@@ -71,6 +72,8 @@ class Schema:
 
     def match(self, X: Any, owner: str) -> Table:
         """The fitted columns of X, in the fitted order, in the library of X."""
+        if isinstance(X, pd.Series) and len(self.labels) > 1:
+            raise TypeError("X is a Series. For one row, pass X.to_dict() or table.iloc[[row]].")
         X = tables.as_table(X)
         if not (self.named and tables.is_frame(X)):
             if X.shape[1] != len(self.labels):
@@ -99,16 +102,20 @@ class Schema:
         return tables.with_types(X, self.types)
 
     @contextmanager
-    def blaming_text(self, X: Table) -> Iterator[None]:
-        """If a learner fails on X, which conforms, name a column that has turned to text."""
+    def blaming_text(self, X: Table, remedy: str = "") -> Iterator[None]:
+        """If a learner fails on X, which conforms, name a column that has turned to text.
+
+        With a `remedy`, name any column of text.
+        """
         try:
             yield
         except (TypeError, ValueError) as error:
-            for j in (j for j, fitted in enumerate(self.types) if fitted == "number"):
+            for j in (j for j, fitted in enumerate(self.types) if remedy or fitted == "number"):
                 text = next((v for v in tables.column(X, j) if isinstance(v, str)), None)
                 if text is not None and repr(self.names[j]) not in str(error):
+                    has = "has" if remedy else "held numbers at fit, but now has"
                     raise ValueError(
-                        f"Column {self.names[j]!r} held numbers at fit, but now has text such as "
-                        f"{text!r}. Convert it to numbers."
+                        f"Column {self.names[j]!r} {has} text such as {text!r}. "
+                        + (remedy or "Convert it to numbers.")
                     ) from error
             raise

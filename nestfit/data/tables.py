@@ -120,7 +120,8 @@ def with_types(X: Table, types: tuple[str, ...]) -> Table:
         values = column(X, j)
         if isinstance(X, pl.DataFrame):
             if wanted == "category":
-                X = X.with_columns(values.cast(pl.String).cast(pl.Categorical))
+                texts = values.cast(pl.String)  # CatBoost crashes on a Categorical, and not on this
+                X = X.with_columns(texts.cast(pl.Enum(texts.drop_nulls().unique().sort())))
             elif values.null_count() == len(values):
                 X = X.with_columns(values.cast(pl.Float64))
             continue
@@ -229,20 +230,6 @@ def spread(X: Table, present: np.ndarray) -> Table:
     frame = pd.DataFrame(X.toarray() if sparse.issparse(X) else X)
     frame = frame.reset_index(drop=True).reindex(source)
     return frame if isinstance(X, pd.DataFrame) else frame.to_numpy()
-
-
-def is_missing(X: Table) -> np.ndarray:
-    """A boolean matrix of the cells that hold None, NaN, NA, NaT, null, an infinity or ""."""
-    if sparse.issparse(X):
-        X = X.toarray()
-    frame = to_kind(X, "pandas")
-    missing = frame.isna().to_numpy(dtype=bool, copy=True)
-    for j, (_, column) in enumerate(frame.items()):
-        if column.dtype.kind in "fOU":
-            missing[:, j] |= column.isin(
-                [np.inf, -np.inf] if column.dtype.kind == "f" else [""]
-            ).to_numpy(dtype=bool)
-    return missing
 
 
 def result_table(columns: Mapping[str, Any], kind: Kind) -> Table:

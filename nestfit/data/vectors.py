@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 from sklearn.exceptions import DataConversionWarning
 
+from nestfit.data.columns import EXACT_INTEGERS
 from nestfit.data.tables import Table
 
 
@@ -41,12 +42,15 @@ def read_vector(values: Any, argument: str, X: Table) -> np.ndarray:
         inferred = pd.Series(vector, dtype=object).infer_objects().to_numpy()
         vector = vector if inferred.dtype == object else inferred
         if len(vector) and isinstance(vector[0], Decimal):
-            vector = pd.to_numeric(vector, errors="coerce")
+            numbers = pd.to_numeric(vector, errors="coerce")
+            vector = vector if (np.abs(numbers) >= EXACT_INTEGERS).any() else numbers
     bad = ~np.isfinite(vector) if vector.dtype.kind == "f" else pd.isna(vector)
+    if vector.dtype.kind in "OU" and not bad.any():
+        bad = vector == ""  # as some readers give a blank cell
     if bad.any():
         raise ValueError(
-            f"{argument} is missing (NaN) or infinite in {bad.sum()} of {len(bad)} rows, first "
-            f"at position {bad.argmax()}. Drop those rows, or fill in their values."
+            f"{argument} is missing (NaN or blank) or infinite in {bad.sum()} of {len(bad)} rows, "
+            f"first at position {bad.argmax()}. Drop those rows, or fill in their values."
         )
     return vector
 
@@ -82,6 +86,8 @@ def as_times(vector: np.ndarray) -> np.ndarray:
     """Numbers, durations or instants in UTC: anything whose order is not in doubt."""
     if vector.dtype.kind in "iufMm":
         return vector.astype(np.int64) if vector.dtype.kind == "u" else vector
+    if isinstance(vector[0], Decimal):
+        return vector.astype(np.int64)
     if isinstance(vector[0], pd.Period):
         return pd.PeriodIndex(vector).start_time.to_numpy()
     instants = pd.to_datetime(vector, utc=True, format="ISO8601", errors="coerce")

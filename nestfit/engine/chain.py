@@ -22,7 +22,7 @@ from nestfit.engine.preparation import ROW_METADATA, Preparation
 from nestfit.engine.rows import Rows
 from nestfit.engine.runner import run
 from nestfit.engine.scope import Fit, Prepared, Scope
-from nestfit.engine.stages import is_function_pair, role_of
+from nestfit.engine.stages import is_function_pair, offers, role_of
 from nestfit.engine.steps import Holdout, Step
 
 
@@ -50,7 +50,7 @@ def _last_has(method: str) -> Callable[["Chain"], bool]:
         last = self._last_step()
         if is_function_pair(last):
             return method in ("predict", "transform")
-        return hasattr(last, method) and (method != "transform" or role_of(last) == "transformer")
+        return offers(last, method) and (method != "transform" or role_of(last) == "transformer")
 
     return check
 

@@ -105,13 +105,13 @@ class Graph:
         return self._made[key]
 
     def _key(self, thing: Any) -> Hashable:
-        kind = type(thing)
+        kind: Any = type(thing)
         if kind in _OWN_KEYS:
             return thing
         # Describing an estimator takes time, so it waits until there is another to compare.
         first = self._firsts.setdefault(kind, thing)
         if first is thing or self._described(first) == self._described(thing):
-            return (kind,)
+            return kind
         return self._described(thing)
 
     def _described(self, thing: Any) -> Hashable:

@@ -62,7 +62,12 @@ def fingerprint(thing: Any, seen: tuple[int, ...] = ()) -> Hashable:
         code = [] if version else _code(thing)
         return content(thing.__module__, thing.__qualname__, version, code)
     module = type(thing).__module__
-    if hasattr(thing, "__dict__") and (hasattr(thing, "fit_model") or not _version(module)):
+    holds_code = any(
+        isinstance(v, FunctionType | partial) for v in getattr(thing, "__dict__", {}).values()
+    )  # as a scorer does
+    if hasattr(thing, "__dict__") and (
+        holds_code or hasattr(thing, "fit_model") or not _version(module)
+    ):
         return content(type(thing), vars(thing))
     return content(type(thing)), joblib.hash(thing)
 

@@ -22,9 +22,8 @@ from nestfit.engine.stages import Staged, is_function_pair, role_of
 
 def fit_predictor(stage: Any, X: Table, sample: Sample, seed: int) -> Any:
     """A fitted copy of the stage. Rows of zero weight are left out, so they have no influence."""
-    if sample.weight is not None and not sample.weight.all():
-        weighty = np.flatnonzero(sample.weight)
-        X, sample = tables.take(X, weighty), sample.take(weighty)
+    if sample.has_weightless:
+        X, sample = tables.take(X, sample.weighty), sample.take(sample.weighty)
     if sample.n == 0:
         raise ValueError("No training rows of positive weight are left. Use fewer folds.")
     if is_function_pair(stage):
@@ -39,9 +38,9 @@ def fit_transformer(
     model = ready_copy(stage, seed)
     if isinstance(model, Preparation):
         return model, model._fit(X, sample, folds, cross=True)
-    if sample.weight is None or sample.weight.all():
+    if not sample.has_weightless:
         return model, transformed(model, X, _fit_transform(model, X, sample, seed))
-    rows = [np.flatnonzero(sample.weight), np.flatnonzero(sample.weight == 0)]
+    rows = [sample.weighty, np.flatnonzero(sample.weight == 0)]
     weighty, weightless = (tables.take(X, part) for part in rows)
     fitted = transformed(model, weighty, _fit_transform(model, weighty, sample.take(rows[0]), seed))
     return model, stitch([fitted, transformed(model, weightless)], rows)
@@ -59,7 +58,13 @@ def _fit(model: Any, X: Table, sample: Sample, seed: int) -> Any:
         present = sample.outcome.present
         if len(present) == 1:  # a fold can lack a rare class, and most classifiers then refuse
             return DummyClassifier().fit(X, sample.labels)
-        if library_of(model) == "xgboost" and present.tolist() != list(range(len(present))):
+        library = library_of(model)
+        if library == "lightgbm" and isinstance(
+            model.class_weight, dict
+        ):  # of present classes only
+            model.class_weight = {k: model.class_weight.get(k, 1) for k in present.tolist()}
+        numbered = present.dtype.kind in "iu" and present.tolist() == list(range(len(present)))
+        if library == "xgboost" and not numbered:
             weights = {} if sample.weight is None else {"sample_weight": sample.weight}
             return NumberedClasses(model).fit(X, sample.outcome.labels, **weights)
     call_fit(model, "fit", X, sample, seed)

@@ -53,7 +53,7 @@ def _bare(X: Table) -> tuple[Table, list[str] | None]:
 def _is_plain(model: Any) -> bool:
     package, *path = type(model).__module__.split(".")
     if package != "sklearn" or not _PLAIN & {*path[:1], type(model).__name__}:
-        return False
+        return "_takes_arrays" in vars(type(model))  # as nestfit's own subclasses of them say
     options = vars(model)
     in_place = not (options.get("copy", True) and options.get("copy_X", True))
     by_name = isinstance(options.get("monotonic_cst"), dict) or not isinstance(

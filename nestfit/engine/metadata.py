@@ -4,76 +4,145 @@ from typing import Any
 
 import numpy as np
 from sklearn import config_context
+from sklearn.base import is_classifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
 from sklearn.preprocessing import TargetEncoder
-from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
-from nestfit.engine.inner_folds import careful_inner_folds
+from nestfit.engine.inner_folds import POSITIONS, Splitter, careful_inner_folds
 from nestfit.engine.lending import lend_to_fit
-from nestfit.engine.libraries import estimators_in
+from nestfit.engine.libraries import LastLearner, candidates, estimators_in
 from nestfit.engine.stages import role_of
 
 
 def call_fit(model: Any, method: str, X: Table, sample: Sample, seed: int) -> Any:
-    """Call `fit` or `fit_transform` with the metadata that the model can use.
+    """Call `fit` or `fit_transform` with the metadata that the model and its parts can use.
 
-    What its own signature lacks goes through scikit-learn's routing, turned on for this call.
+    What the parts need goes through scikit-learn's routing, turned on for this call.
     """
     given = sample.keywords()
     direct = {name for name in given if has_fit_parameter(model, name)}
-    parts = list(estimators_in(model).values())
+    parts = _parts_to_serve(model)
     with careful_inner_folds(parts, sample, seed):
-        routed = _routable(parts, set(given)) - direct if given.keys() - direct else set()
-        if "sample_weight" in given.keys() - direct and role_of(model) != "transformer":
-            _check_weights(_learners_in(model) if "sample_weight" in routed else [model])
-        if routed and any(isinstance(part, TargetEncoder) for part in parts):
-            given.setdefault("groups", np.arange(sample.n))  # which it cannot route without
-            routed.add("groups")
+        if sample.is_dependent:
+            given[POSITIONS] = np.arange(sample.n)
+        routed = _routable(parts, set(given)) if given else None
+        if "sample_weight" in given and role_of(model) != "transformer":
+            inside = "sample_weight" in (routed or ())
+            _check_weights(_learners_among(parts) if inside else [model], inside)
+        for name in given.keys() - direct - {"sample_weight", POSITIONS}:
+            _check_arrival(parts, name, routed)
+        if routed:
+            routed |= _prepare_for_routing(parts, routed)
+            given.setdefault("groups", np.arange(sample.n))
         with config_context(enable_metadata_routing=bool(routed)):
-            keywords = {name: given[name] for name in direct | routed}
+            keywords = {name: given[name] for name in direct | (routed or set())}
             return lend_to_fit(model, method, X, sample.labels, **keywords)
 
 
-def _check_weights(learners: list[Any]) -> None:
+def _parts_to_serve(model: Any) -> list[Any]:
+    """The model and its parts, but not frozen ones, nor those that a nestfit model will serve."""
+    parts = estimators_in(model)
+    served = tuple(path and f"{path}__" for path, part in parts.items() if hasattr(part, "_plan"))
+    return [
+        part
+        for path, part in parts.items()
+        if part is model or not (path.startswith(served) or isinstance(part, FrozenEstimator))
+    ]
+
+
+def _check_weights(learners: list[Any], routed: bool) -> None:
     for learner in learners:
-        if not has_fit_parameter(learner, "sample_weight"):
+        asks = not routed or hasattr(learner, "get_metadata_routing")
+        if not (asks and has_fit_parameter(learner, "sample_weight")):
             raise ValueError(
                 f"{type(learner).__name__} does not take sample_weight. Use a learner that does, "
                 "or fit without weights. The branch of a boosted model always needs them."
             )
 
 
-def _learners_in(model: Any) -> list[Any]:
-    leaves = [part for part in estimators_in(model).values() if len(estimators_in(part)) == 1]
+def _check_arrival(parts: list[Any], name: str, routed: set[str] | None) -> None:
+    """Refuse a model in which a part would make folds without the groups, time or eras."""
+
+    def needs(part: Any) -> bool:
+        return has_fit_parameter(part, name)
+
+    def splits(part: Any) -> bool:
+        return name != "era" and isinstance(getattr(part, "cv", None), Splitter)
+
+    stranded = [
+        (parts[0], part)
+        for part in parts[1:]
+        if (needs(part) and name not in (routed or ())) or (splits(part) and routed is None)
+    ]
+    for search in parts:  # which routes to any candidate only what its own estimator asks for
+        inner = [p for _, each in candidates(search) for p in _parts_to_serve(each)]
+        if inner and not get_routing_for_object(search.estimator).consumes(
+            "fit", [name, POSITIONS]
+        ):
+            stranded += [(search, part) for part in inner if needs(part) or splits(part)]
+    for holder, part in stranded[:1]:
+        raise ValueError(
+            f"{type(holder).__name__} cannot pass {name} to the {type(part).__name__} inside it, "
+            "whose folds would then leak. Put that part before it in nf.chain, or choose among "
+            "such parts with nf.grid."
+        )
+
+
+def _learners_among(parts: list[Any]) -> list[Any]:
+    leaves = [part for part in parts if len(estimators_in(part)) == 1]
     return [part for part in leaves if role_of(part) in ("classifier", "regressor")]
 
 
-def _routable(parts: list[Any], names: set[str]) -> set[str]:
+def _routable(parts: list[Any], names: set[str]) -> set[str] | None:
     """Ask for weights on behalf of a meta-estimator's parts, and say what it will pass on."""
     model = parts[0]
-    if not ((len(parts) > 1 or hasattr(model, "cv")) and hasattr(model, "get_metadata_routing")):
-        return set()
+    passes_on = len(parts) > 1 or (hasattr(model, "cv") and not hasattr(model, "_plan"))
+    if not (passes_on and hasattr(model, "get_metadata_routing")):
+        return None
     with config_context(enable_metadata_routing=True):
-        for part in parts if "sample_weight" in names else ():
-            _request_weights(part)
+        if "sample_weight" in names:
+            for part in parts:
+                _request_weights(part)
+            for imputer in (part for part in parts if hasattr(part, "imputation_order")):
+                for part in estimators_in(imputer).values():  # it passes them uncut to each fit
+                    _request_weights(part, wanted=False)
         try:
             router = model.get_metadata_routing()
         except NotImplementedError:  # as AdaBoost says that it cannot route
-            return set()
+            return None
         if not isinstance(router, MetadataRouter):
-            return set()
+            return None
         return router.consumes("fit", names) | router.consumes("fit_transform", names)
 
 
-def _request_weights(part: Any) -> None:
+def _prepare_for_routing(parts: list[Any], routed: set[str]) -> set[str]:
+    """Work around two faults of scikit-learn's routing, and say what more must be routed."""
+    encoders = [part for part in parts if isinstance(part, TargetEncoder)]
+    for encoder in encoders:
+        if not isinstance(encoder.cv, Splitter):
+            encoder.cv = Splitter(check_cv(encoder.cv))
+    for part in parts if encoders or routed != {"sample_weight"} else ():
+        if "final_estimator" in vars(part):
+            part.final_estimator = LastLearner(part.final_estimator)
+    return {"groups"} if encoders else set()
+
+
+def _request_weights(part: Any, wanted: bool = True) -> None:
     for method in ("fit", "score"):
         request = getattr(part, f"set_{method}_request", None)
         if request and "sample_weight" in request.__signature__.parameters:
-            request(sample_weight=True)
-    scoring = getattr(part, "scoring", None) if hasattr(part, "cv") else None
+            request(sample_weight=wanted)
+    if not (hasattr(part, "cv") and hasattr(part, "scoring")):
+        return
+    scoring = part.scoring
+    if scoring in (None, "warn") and type(part).__name__ in ("LogisticRegressionCV", "RFECV"):
+        scoring = "accuracy" if is_classifier(part) else "r2"  # their own default asks for none
     if isinstance(scoring, list | tuple | set):
         scoring = {name: name for name in scoring}
     if isinstance(scoring, dict):

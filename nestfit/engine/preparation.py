@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nestfit.data.sample import Sample, read
 from nestfit.data.tables import Table
+from nestfit.data.vectors import check_order
 from nestfit.engine.folds import Folds
 
 ROW_METADATA = {"sample_weight": True, "groups": True, "time": True}
@@ -38,6 +39,7 @@ class Preparation(TransformerMixin, BaseEstimator):
         raise NotImplementedError
 
     def _read(self, X: Any, y: Any, weight: Any, groups: Any, time: Any) -> tuple[Any, Sample]:
+        check_order(self.cv, X, "cv")
         return read(X, y, task=self.task, sample_weight=weight, groups=groups, time=time)
 
     def fit(

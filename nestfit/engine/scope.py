@@ -15,6 +15,7 @@ from nestfit.data import tables
 from nestfit.data.sample import Sample
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
+from nestfit.data.vectors import check_order
 from nestfit.engine.folds import Folds
 from nestfit.engine.graph import Data, Graph, Node, View
 from nestfit.engine.learners import fit_predictor
@@ -202,6 +203,7 @@ class Scope:
             return self
 
         def make() -> Folds:
+            check_order(cv, self.graph.data.X, "cv")
             sample = self.sample if rows.is_whole else self.sample.take(rows.index)
             inner = None if focus is None else focus.mask[rows.mask]
             nested = not rows.is_whole or (cv is None and default is not None)

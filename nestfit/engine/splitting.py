@@ -135,8 +135,7 @@ def split_off(sample: Sample, fraction: float, seed: int, *, latest: bool = Fals
     """
     if not 0 < fraction < 1:
         raise ValueError(f"fraction must lie between 0 and 1, not {fraction!r}.")
-    if sample.weight is not None and sample.weight.any() and not sample.weight.all():
-        weighty = np.flatnonzero(sample.weight)
+    if sample.has_weightless and len(weighty := sample.weighty):
         part = split_off(sample.take(weighty), fraction, seed, latest=latest)
         unit = np.arange(sample.n) if sample.groups is None else sample.groups
         return np.isin(unit, unit[weighty[part]])
@@ -171,8 +170,8 @@ def _cut(
     if cv is not None and cv < 2:
         raise ValueError(f"cv must be at least 2 folds, not {cv!r}.")
     dealt = focus
-    if sample.weight is not None and not sample.weight.all():
-        dealt = (sample.weight > 0) & (True if focus is None else focus)
+    if sample.has_weightless:
+        dealt = (sample.weight_or_ones > 0) & (True if focus is None else focus)
     core = sample if dealt is None else sample.take(np.flatnonzero(dealt))
     units, what = count_units(core)
     count = DEFAULT_FOLDS if cv is None else int(cv)
@@ -205,8 +204,7 @@ def _around(
     sample: Sample, labels: np.ndarray, count: int, focus: np.ndarray | None, gap: Any
 ) -> Folds:
     """Hold out each label in turn, and train on all that the one rule allows."""
-    weightless = sample.weight is not None and not sample.weight.all()
-    if count and focus is None and sample.time is None and not weightless:
+    if count and focus is None and sample.time is None and not sample.has_weightless:
         return Folds.plain(labels, count)
     tests = ((labels == fold) & (True if focus is None else focus) for fold in range(count))
     everything = np.ones(sample.n, dtype=bool)
@@ -226,10 +224,14 @@ def _allowed(
 
 
 def _from_labels(sample: Sample, given: np.ndarray, focus: np.ndarray | None, gap: Any) -> Folds:
-    if given.shape != (sample.n,) or pd.isna(given).any():
+    if given.shape != (sample.n,):
         raise ValueError(
-            f"cv has {np.count_nonzero(pd.notna(given))} fold labels for {sample.n} rows. Give "
-            "each row a label. Inside another model, leave cv=None or give a number."
+            f"cv has {given.size} fold labels for {sample.n} rows. Give each row a label. Inside "
+            "another model, leave cv=None or give a number."
+        )
+    if missing := pd.isna(given).sum():
+        raise ValueError(
+            f"cv is missing in {missing} rows. Use -1 for rows that no fold holds out."
         )
     held = given != -1 if given.dtype.kind in "if" else np.ones(sample.n, dtype=bool)
     if sample.time is None and not held.all():
@@ -243,13 +245,17 @@ def _from_labels(sample: Sample, given: np.ndarray, focus: np.ndarray | None, ga
     return _around(sample, labels, len(distinct), focus, gap)
 
 
+def takes_groups(splitter: Any) -> bool:
+    routing = getattr(splitter, "get_metadata_routing", None)
+    return routing is None or bool(routing().consumes("split", ["groups"]))
+
+
 def _run_splitter(sample: Sample, splitter: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     order = np.arange(sample.n) if sample.time is None else np.argsort(sample.time, kind="stable")
     ordered = sample.take(order)
     y = None if ordered.y is None else ordered.y.values
-    routing = getattr(splitter, "get_metadata_routing", None)
-    takes_groups = routing is None or routing().consumes("split", ["groups"])
-    for train, test in splitter.split(order[:, None], y, ordered.groups if takes_groups else None):
+    groups = ordered.groups if takes_groups(splitter) else None
+    for train, test in splitter.split(order[:, None], y, groups):
         yield order[train], order[test]
 
 
@@ -331,6 +337,8 @@ def _read_gap(gap: Any, time: np.ndarray) -> Any:
     if dated != isinstance(gap, str | timedelta | np.timedelta64):
         wanted = 'a duration such as "7D"' if dated else "a number"
         raise ValueError(f"gap must be {wanted} for times of type {time.dtype}, not {gap!r}.")
+    if isinstance(gap, str) and gap.strip().replace(".", "").isdigit():
+        raise ValueError(f'gap is {gap!r}, which has no unit. Write it as in "7D" or "12h".')
     gap = pd.Timedelta(gap).to_timedelta64() if dated else gap
     if gap < 0 * gap:
         raise ValueError(f"gap must not be negative, but it is {gap!r}.")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from nestfit.data.sample import Sample
@@ -116,9 +117,20 @@ def role_of(thing: Any) -> Literal["classifier", "regressor", "transformer", "ot
         kind = get_tags(thing).estimator_type
         if kind in ("classifier", "regressor"):
             return kind
+        if kind and not hasattr(thing, "transform"):
+            return "other"
     if hasattr(thing, "transform"):
         return "transformer"
     return "classifier" if hasattr(thing, "predict_proba") else "other"
+
+
+def offers(thing: Any, method: str) -> bool:
+    """Whether it has this method once fitted. A scikit-learn stack may hide it until then."""
+    if hasattr(thing, method):
+        return True
+    last = thing[-1] if isinstance(thing, Pipeline) else thing
+    hidden = getattr(last, "final_estimator", "absent") is None
+    return hidden and (method == "predict" or (method != "transform" and is_classifier(last)))
 
 
 def task_of(thing: Any, default: str = "auto") -> str:

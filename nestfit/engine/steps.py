@@ -5,6 +5,7 @@ from operator import getitem
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 
 from nestfit.data import tables
 from nestfit.data.schema import Schema
@@ -86,6 +87,12 @@ class Step:
         return self._after(given, scope, model, given.rows, train, on)
 
     def _cross_fitted(self, scope: Scope, rows: Rows) -> Prepared:
+        tags = get_tags(self.stage) if hasattr(self.stage, "__sklearn_tags__") else None
+        if tags and tags.estimator_type in ("clusterer", "density_estimator"):
+            raise TypeError(
+                f"{self.name!r} finds clusters, whose numbers would mean something else in each "
+                "fold. Wrap it in nf.holdout, or use one that has `transform`, as KMeans does."
+            )
         inner = scope.split(rows, focus=rows)
         covered, values = inner.out_of_fold(self.name, self.stage, rows, predict=False)
         fit = replace(inner, binding=None).fit(self.name, self.stage, rows)

@@ -10,6 +10,7 @@ from nestfit.data import tables
 from nestfit.data.outcome import Outcome
 from nestfit.data.sample import Sample, read
 from nestfit.data.tables import Table
+from nestfit.data.vectors import check_order
 from nestfit.engine.composite import Composite
 from nestfit.engine.dealing import start_times
 from nestfit.engine.inner_folds import chooses_its_folds
@@ -59,6 +60,7 @@ def audit(
     """
     check_stage(estimator, "estimator")
     X, sample = read(X, y, task=task_of(estimator), groups=groups, time=time)
+    check_order(cv, X, "cv")
     seed = seed_of(random_state)
     findings = []
     if tables.kind_of(X) != "sparse":

@@ -17,7 +17,7 @@ from nestfit.data.outcome import Outcome
 from nestfit.data.sample import Sample, read
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
-from nestfit.data.vectors import read_vector
+from nestfit.data.vectors import check_order, read_vector
 from nestfit.engine.chain import Chain
 from nestfit.engine.cross_frame import common_task
 from nestfit.engine.folds import Folds
@@ -29,7 +29,7 @@ from nestfit.engine.rows import Rows
 from nestfit.engine.runner import run
 from nestfit.engine.scope import Fit, Scope
 from nestfit.engine.splitting import make_plans, may_train, seed_of, split_off
-from nestfit.engine.stages import role_of
+from nestfit.engine.stages import offers, role_of
 from nestfit.evaluation.metrics import NEED_PROBABILITIES, Metric, read_metrics
 from nestfit.evaluation.report import Report
 from nestfit.evaluation.scoring import CONSTANT, Scoreboard
@@ -78,6 +78,7 @@ def evaluate(
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     metadata = {"sample_weight": sample_weight, "groups": groups, "time": time, "era": era}
     X, sample = read(X, y, task=common_task(models), **metadata)
+    check_order(cv, X, "cv")
     chosen = _metrics(metrics, models, sample)
     scope = Scope.root(X, sample, seed_of(random_state), n_jobs, memory)
     field = _Field(models, _newest(scope, models))
@@ -195,7 +196,7 @@ def _metrics(metrics: Any, models: dict[str, Any], sample: Sample) -> list[Metri
     uncalibrated = [
         name
         for name, model in models.items()
-        if role_of(model) == "classifier" and not hasattr(model, "predict_proba")
+        if role_of(model) == "classifier" and not offers(model, "predict_proba")
     ]
     if metrics is None:
         metrics = ["log_loss", "roc_auc", "accuracy"] if classify else ["rmse", "mae", "r2"]
@@ -264,7 +265,7 @@ def _in_sample(
 ) -> list[float]:
     """In the order of the report's table."""
     sample = sample.take(seen.index)
-    rows = np.arange(sample.n) if sample.weight is None else np.flatnonzero(sample.weight)
+    rows = sample.weighty
     return [metric.bind(sample, p)(rows) for p in predictions.values() for metric in metrics]
 
 

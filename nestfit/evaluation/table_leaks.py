@@ -11,7 +11,7 @@ from nestfit.data import tables
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
 from nestfit.engine.folds import Folds
-from nestfit.engine.splitting import make_plans
+from nestfit.engine.splitting import make_plans, takes_groups
 from nestfit.evaluation.leaks import Finding
 
 SAME_ORDER = 0.99995  # rank correlation
@@ -66,7 +66,7 @@ def duplicates(X: Table, sample: Sample, folds: Folds, seed: int) -> Iterator[Fi
 
 def careless_folds(step: str, cv: Any, sample: Sample, seed: int) -> Iterator[Finding]:
     """For a `cv` that is used as scikit-learn would use it."""
-    if sample.groups is None and sample.time is None:
+    if not sample.is_dependent:
         return
     folds = plain_folds(cv, sample, seed)
     if sample.groups is not None and (count := _straddling(sample.groups, folds)):
@@ -84,10 +84,7 @@ def careless_folds(step: str, cv: Any, sample: Sample, seed: int) -> Iterator[Fi
 def plain_folds(cv: Any, sample: Sample, seed: int) -> Folds:
     """The folds of `cv` itself, without nestfit's protection of groups and time."""
     if hasattr(cv, "split") and not isinstance(cv, str):
-        grouped = hasattr(cv, "get_metadata_routing") and cv.get_metadata_routing().consumes(
-            "split", ["groups"]
-        )
-        groups = sample.groups if grouped else None
+        groups = sample.groups if takes_groups(cv) else None
         cv = list(cv.split(np.empty((sample.n, 1)), sample.outcome.values, groups))
     return make_plans(replace(sample, groups=None, time=None), cv, seed)[0]
 

@@ -128,8 +128,7 @@ def transfer_study(
         X_test, truth = tables.take(X, test), sample.take(test)
 
         def goodness(fitted: Any, X: Table, truth: Sample = truth) -> float:
-            rows = np.arange(truth.n) if truth.weight is None else np.flatnonzero(truth.weight)
-            score = chosen.bind(truth, prediction_of(fitted, X, classes))(rows)
+            score = chosen.bind(truth, prediction_of(fitted, X, classes))(truth.weighty)
             return score if chosen.higher_is_better else -score
 
         scope = Scope.root(X_train, known, seed, n_jobs)

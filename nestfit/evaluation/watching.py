@@ -79,20 +79,21 @@ def watch(estimator: Any, X: Table, sample: Sample, seed: int) -> list[Handover]
         received(path, X, y)
         given = tables.copied(X) if isinstance(X, np.ndarray) else X
         made = fit(part, X, *a, **k)
+        if made is not None and np.shape(made)[1:] == (0,):  # a selector finds nothing in noise
+            return np.zeros((np.shape(made)[0], 1))
         if y is not None and made is not None and not hasattr(part, "get_support"):
             again = part.transform(given)
             note(Handover(path or name_of(part), False, given, made, np.asarray(y), again))
         return made
 
-    for part in estimators_in(copy).values():
-        _spell_out_defaults(part, in_nestfit=isinstance(copy, Composite), seed=seed)
     parts = estimators_in(copy)
-    # What these hold is never fitted on the rows that it hands on.
-    apart = [path for path, part in parts.items() if isinstance(part, FrozenEstimator | Holdout)]
-    frozen = tuple(f"{path}__" if path else "" for path in apart)
+    for part in () if isinstance(copy, Composite) else parts.values():
+        _keep_careless_folds(part, seed)
+    # What a holdout holds is never fitted on the rows that it hands on.
+    apart = tuple(f"{path}__" for path, part in parts.items() if isinstance(part, Holdout))
     for path, part in parts.items():
         skipped = isinstance(part, (*CONTAINERS, FrozenEstimator)) or is_function_pair(part)
-        if not (skipped or path.startswith(frozen) or not hasattr(part, "fit")):
+        if not (skipped or path.startswith(apart) or not hasattr(part, "fit")):
             hooks = {"fit": on_fit, "fit_transform": on_transform}
             _report(part, path, {"_fit": on_transform} if isinstance(part, Preparation) else hooks)
     with joblib.parallel_config(backend="sequential"), warnings.catch_warnings():
@@ -104,13 +105,9 @@ def watch(estimator: Any, X: Table, sample: Sample, seed: int) -> list[Handover]
     return list(seen.values())
 
 
-def _spell_out_defaults(part: Any, in_nestfit: bool, seed: int) -> None:
-    """Make a stack's last learner visible. Outside nestfit, keep scikit-learn's careless folds."""
-    if getattr(part, "final_estimator", "absent") is None:
-        from sklearn.linear_model import LogisticRegression, RidgeCV  # slow to import
-
-        part.final_estimator = LogisticRegression() if role_of(part) == "classifier" else RidgeCV()
-    if chooses_its_folds(part) and not in_nestfit:
+def _keep_careless_folds(part: Any, seed: int) -> None:
+    """Outside nestfit, scikit-learn's own folds ignore groups and time."""
+    if chooses_its_folds(part):
         shuffle = role_of(part) == "transformer"
         part.cv = KFold(part.cv or 5, shuffle=shuffle, random_state=seed if shuffle else None)
 

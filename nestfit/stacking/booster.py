@@ -61,10 +61,10 @@ class _Booster(BaseEstimator):
             quiet=True,
         )
         Schema.of(X).record_on(self)
-        X = self._numbers(X)
+        with self.schema_.blaming_text(X, "Put nf.Treatment before the booster in nf.chain."):
+            X = self._numbers(X)
         if sample.weight is not None:
-            weighty = np.flatnonzero(sample.weight)
-            X, sample = _coarsened(X[weighty]), sample.take(weighty)
+            X, sample = _coarsened(X[sample.weighty]), sample.take(sample.weighty)
         seed = seed_of(self.random_state)
         check = _validation_rows(sample, seed)
         X[:, np.isnan(X[~check]).all(axis=0)] = 0  # a column of only NaN crashes the learner

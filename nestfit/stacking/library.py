@@ -8,6 +8,7 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.preprocessing import StandardScaler
 
 from nestfit.engine.chain import Chain, chain
+from nestfit.engine.libraries import unfitted
 from nestfit.stacking.booster import BoosterClassifier, BoosterRegressor
 from nestfit.treatment.treatment import Treatment
 
@@ -19,11 +20,9 @@ def default_booster(classify: bool) -> Any:
 
 
 def default_linear(classify: bool) -> Chain:
-    from sklearn.linear_model import LogisticRegression, RidgeCV  # slow to import
+    from nestfit.stacking.linear import Logistic, Ridge  # slow to import
 
-    model = (
-        LogisticRegression(C=0.1, max_iter=1000) if classify else RidgeCV(np.logspace(-2, 5, 15))
-    )
+    model = Logistic(C=0.1, max_iter=1000) if classify else Ridge(np.logspace(-2, 5, 15))
     return chain(("scale", StandardScaler()), ("linear", model))
 
 
@@ -63,7 +62,7 @@ class Grid(BaseEstimator):
             setting = ", ".join(f"{key.rpartition('__')[2]}={v!r}" for key, v in params.items())
             label = f"{name}({setting})"
             label += f" {len(found)}" if label in found else ""
-            found[label] = clone(self.estimator).set_params(**clone(params, safe=False))
+            found[label] = unfitted(self.estimator).set_params(**clone(params, safe=False))
         return found
 
 

@@ -44,9 +44,11 @@ class _Components:
         covariance = X.T @ (w[:, None] * (targets - w @ targets))
         if sample_weight is not None:
             X *= np.sqrt(w * len(w))[:, None]
-        loadings = _loadings(X, np.linalg.norm(covariance, axis=1), self.count)
-        # Each component rises with y, so that it points the same way in every fold.
-        return mean + shift, loadings * np.where(covariance[:, -1] @ loadings < 0, -1, 1)
+        loadings, variance = _loadings(X, np.linalg.norm(covariance, axis=1), self.count)
+        # In y's units, a component counts the same in every fold, even if it trades places.
+        # Several classes have no one unit, so there it only points the same way.
+        slopes = ratio(covariance[:, -1] @ loadings, variance * (variance > 1e-12 * variance[0]))
+        return mean + shift, loadings * (slopes if targets.shape[1] == 1 else np.sign(slopes))
 
     def apply_model(self, model: tuple, X: np.ndarray) -> np.ndarray:
         mean, loadings = model
@@ -54,27 +56,29 @@ class _Components:
         return X @ loadings
 
 
-def _loadings(X: np.ndarray, covariance: np.ndarray, count: int) -> np.ndarray:
-    """The leading axes of the centred X, after each column is multiplied by its slope."""
+def _loadings(X: np.ndarray, covariance: np.ndarray, count: int) -> tuple:
+    """The leading axes of the centred X, with each column times its slope, and their variances."""
     n, width = X.shape
     if width <= max(n // 4, FEW_COLUMNS):
         gram = X.T @ X
         slope = ratio(covariance, np.diag(gram) / n)
         top = (width - count, width - 1)
-        axes = linalg.eigh(gram * slope * slope[:, None], subset_by_index=top)[1][:, ::-1]
-    else:
-        slope = ratio(covariance, np.einsum("ij,ij->j", X, X) / n)
-        axes = randomized_svd(X * slope, count, random_state=0)[2].T
-        axes = np.pad(axes, ((0, 0), (0, count - axes.shape[1])))  # few rows have few axes
-    return slope[:, None] * axes
+        sizes, axes = linalg.eigh(gram * slope * slope[:, None], subset_by_index=top)
+        return slope[:, None] * axes[:, ::-1], sizes[::-1] / n
+    slope = ratio(covariance, np.einsum("ij,ij->j", X, X) / n)
+    _, sizes, axes = randomized_svd(X * slope, count, random_state=0)
+    absent = count - len(sizes)  # few rows have few axes
+    return np.pad((slope * axes).T, ((0, 0), (0, absent))), np.pad(sizes**2 / n, (0, absent))
 
 
 class YAwarePCA(NumericStep):
     """Y-aware principal components of a numeric table, as a step of a chain.
 
     Each column is first multiplied by its own slope against y, so the leading components follow
-    what matters for y, whatever the columns' units. `fit_transform` is out of fold. Components of
-    nearly equal variance can trade places between folds, so ask for few.
+    what matters for y, whatever the columns' units. Each component is then multiplied by its own
+    slope, so that their sum estimates y less its mean. `fit_transform` is out of fold. With three
+    or more classes the components keep their size, and those of nearly equal variance can trade
+    places between folds, so ask for few.
 
     Parameters
     ----------

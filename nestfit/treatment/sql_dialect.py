@@ -20,6 +20,17 @@ def number(value: Any) -> str:
     return text if "e" in text else f"{text}e0"
 
 
+def _sqlite_seconds(x: str, text: str) -> str:
+    """SQLite wants a zone as +hh:mm. It gives NULL for what it cannot read, so raise an error."""
+    instant = (
+        f"CASE WHEN {x} GLOB '*:*[+-][0-9][0-9]' THEN {x} || ':00' "
+        f"WHEN {x} GLOB '*:*[+-][0-9][0-9][0-9][0-9]' "
+        f"THEN SUBSTR({x}, 1, LENGTH({x}) - 2) || ':' || SUBSTR({x}, -2) ELSE {x} END"
+    )
+    seconds = f"STRFTIME('%s', {instant}) + (STRFTIME('%f', {instant}) - STRFTIME('%S', {instant}))"
+    return f"COALESCE({seconds}, JSON_EXTRACT('{{}}', 'unreadable date ' || {text}))"
+
+
 @dataclass(frozen=True)
 class Dialect:
     name: str
@@ -64,7 +75,9 @@ class Dialect:
                 "Convert it to dates or numbers, before the fit and in the database."
             )
         if self.name == "sqlite":
-            return f"STRFTIME('%s', {x}) + (STRFTIME('%f', {x}) - STRFTIME('%S', {x}))"
+            return _sqlite_seconds(x, unmarked)
+        if (self.name, content) == ("duckdb", "duration"):  # its EPOCH makes 360 days a year
+            return f"EPOCH_US({x}) / 1e6"
         if notation is None:
             return f"CAST(EXTRACT(EPOCH FROM {x}) AS {self.double})"
         zoned = f"LTRIM(SUBSTR({text}, 11), ' T:.0123456789') <> ''"
@@ -82,7 +95,10 @@ class Dialect:
                 else x
             )
         if notation == notations.DIGITS:
-            return f"CASE WHEN LTRIM({text}, '0123456789') = '' THEN NULLIF({text}, '') END"
+            signed = f"SUBSTR({text}, 1, 1) IN ('+', '-')"
+            size = f"CASE WHEN {signed} THEN SUBSTR({text}, 2) ELSE {text} END"
+            middle = f"TRIM({size}, '0123456789')"
+            return f"CASE WHEN {middle} IN ('', '.') AND {middle} <> {size} THEN {text} END"
         if notation == notations.BOOLEAN:
             return (
                 f"CASE LOWER({text}) WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {unmarked} END"

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from nestfit.data import tables
 from nestfit.data.lazy import LazyTable, is_lazy
 from nestfit.data.names import listed, safe_names
-from nestfit.data.sample import Sample, read
+from nestfit.data.sample import Sample
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
 from nestfit.engine.folds import Folds
@@ -144,8 +144,11 @@ class Treatment(Preparation):
         return self.plan_.apply(X)[0]
 
     def _read(self, X: Any, y: Any, weight: Any, groups: Any, time: Any) -> tuple[Any, Sample]:
-        reader: Any = LazyTable.read if is_lazy(X) else read
-        return reader(X, y=y, task=self.task, sample_weight=weight, groups=groups, time=time)
+        if not is_lazy(X):
+            return super()._read(X, y, weight, groups, time)
+        return LazyTable.read(
+            X, y=y, task=self.task, sample_weight=weight, groups=groups, time=time
+        )
 
     def _fit(self, X: Table, sample: Sample, folds: Folds | None, *, cross: bool) -> Table:
         schema = X.schema if isinstance(X, LazyTable) else Schema.of(X)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -73,3 +74,72 @@ def test_numeric_steps_refuse_text(make_table):
     for step in (nf.SelectSignificant(), nf.YAwarePCA()):
         with pytest.raises(ValueError, match="Column 'shop'"):
             step.fit(*make_table())
+
+
+@pytest.mark.parametrize("step", [nf.SelectSignificant(0.2), nf.YAwarePCA(2)])
+@pytest.mark.parametrize("classes", [0, 2, 6])
+@pytest.mark.parametrize("metadata", ["none", "weights", "groups", "time"])
+def test_a_numeric_steps_cross_frame_equals_plain_refits(step, classes, metadata):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(240, 12))).add_prefix("x")
+    y = (X @ np.linspace(0.5, 0, 12) + rng.normal(size=240) * 2).to_numpy() + 1e6
+    y = pd.qcut(y, classes, labels=False) if classes else y
+    row = np.arange(240)
+    given = {"weights": {"sample_weight": row % 5 / 2}, "groups": {"groups": row // 4}}
+    given = (given | {"time": {"time": row}}).get(metadata, {})
+    step = clone(step).set_params(cv=row // 80)
+    frame = step.fit_transform(X, y, **given)
+    for fold in range(3):
+        held = row // 80 == fold
+        train = row < 80 * fold if metadata == "time" else ~held
+        expected = pd.DataFrame()
+        if train.any():
+            refit = clone(step).fit(X[train], y[train], **{k: v[train] for k, v in given.items()})
+            expected = refit.transform(X[held])
+        for name, column in frame[held].items():
+            if name in expected:
+                np.testing.assert_allclose(column, expected[name], atol=1e-7)
+            else:
+                assert column.nunique() == 1
+
+
+def test_components_that_trade_places_cost_a_linear_model_nothing():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_500, 10))
+    y = X[:, :5].sum(axis=1) + rng.normal(size=1_500)
+    aware, plain = (
+        nf.chain(*steps, LinearRegression()).fit(X[:750], y[:750]).score(X[750:], y[750:])
+        for steps in ([nf.YAwarePCA(5)], [])
+    )
+    assert aware > plain - 0.01
+
+
+def test_components_of_a_table_with_more_columns_than_rows():
+    rng = np.random.default_rng(0)
+    X, ys = rng.normal(size=(100, 500)), rng.normal(size=(10, 100))
+
+    def correlation(y):
+        return np.corrcoef(nf.YAwarePCA(1).fit_transform(X, y)[:, 0], y)[0, 1]
+
+    assert np.mean(list(map(correlation, ys))) < 0.15  # each has a standard deviation of 0.14
+    y = ys[0]
+    X[:, :40] += y[:, None]
+    assert correlation(y) > 0.9
+    assert np.isfinite(nf.YAwarePCA(9).fit_transform(X[:6], y[:6])).all()
+
+
+@pytest.mark.parametrize("step", [nf.SelectSignificant(1.0), nf.YAwarePCA(2)])
+def test_numeric_steps_read_gaps_text_and_other_libraries_alike(step, make_table):
+    X, y = make_table()
+    X = X[["size", "floor"]].assign(constant=0.1, empty=np.nan)
+    expected = step.fit_transform(X, y)
+    applied = step.transform(X)
+    forms = [X.fillna(np.inf), pl.from_pandas(X), X.convert_dtypes(), X.map(str)]
+    for form in forms:
+        np.testing.assert_allclose(step.transform(form).to_numpy(), applied)
+        np.testing.assert_allclose(
+            clone(step).fit_transform(form, y).to_numpy(), expected, atol=1e-9
+        )
+    np.testing.assert_allclose(step.transform(X.iloc[0].to_dict()), applied[:1])
+    assert step.transform(X[:0]).shape == (0, 2)
+    assert not hasattr(step.fit(X.to_numpy(), y), "feature_names_in_")

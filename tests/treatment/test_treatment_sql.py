@@ -139,3 +139,23 @@ def test_mistakes_are_named(make_table):
         treatment.to_sql("t", "oracle")
     with pytest.raises(ValueError, match="keep names 'size'"):
         treatment.to_sql("t", keep=["size"])
+
+
+def test_short_zones_and_signed_digits(engine):
+    stamps = ["2024-01-05 23:00:00-05", "2024-06-17T10:00:00+0900", "2024-06-18"]
+    digits = [*map(str, range(-10, 47)), "1-2", ".", "12.5"]
+    X = pd.DataFrame({"stamp": stamps * 20, "digits": digits})
+    engine.check(nf.Treatment(["clean", "missing"]).fit(X[:-1]), X)
+
+
+def test_sqlite_fails_on_a_date_that_it_cannot_read():
+    X = pd.DataFrame({"day": ["2024-1-5", "2024-6-17"]})
+    failure = pytest.raises(sqlite3.OperationalError, match="unreadable date 2024-1-5")
+    with closing(sqlite3.connect(":memory:")) as connection, failure:
+        Engine("sqlite", connection).check(nf.Treatment().fit(X), X)
+
+
+def test_long_durations_on_duckdb():
+    X = pd.DataFrame({"age": pd.to_timedelta([100, 400, 1250], unit="D")})
+    with closing(duckdb.connect()) as connection:
+        Engine("duckdb", connection).check(nf.Treatment().fit(X), X)

@@ -107,3 +107,22 @@ def test_pandas_and_polars_agree_on_a_file_from_r(make_table):
         frame = nf.Treatment().fit_transform(read(io.StringIO(text)), y)
         assert list(frame.columns) == list(expected)
         np.testing.assert_allclose(frame.to_numpy(), expected)
+
+
+def test_whole_numbers_keep_their_sign_beside_a_stray():
+    X = pd.DataFrame({"x": [*map(str, range(-10, 40)), "unknown"]})
+    treatment = nf.Treatment(["clean"], imputation="keep").fit(X)
+    frame = treatment.transform(pd.DataFrame({"x": ["-30", "12.5", "unknown"]}))
+    np.testing.assert_array_equal(frame["x"], [-30, 12.5, np.nan])
+    with pytest.raises(ValueError, match="'1,200'"):
+        treatment.transform({"x": "1,200"})
+
+
+@pytest.mark.parametrize("codes", [["3.1", "3.10"], ["038.9", "250.0"], ["+4930123", "+4940654"]])
+def test_codes_that_look_like_numbers_stay_apart(codes):
+    assert treated(codes * 5).filter(like="_is_").sum().tolist() == [5, 5]
+
+
+def test_a_century_in_doubt_is_an_error():
+    with pytest.raises(ValueError, match="'12/25/55', whose century"):
+        treated(["12/25/55", "07/24/90"])
