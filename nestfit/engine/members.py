@@ -16,24 +16,23 @@ def named(stages: Any, argument: str) -> dict[str, Any]:
         stages = list(stages.items())
     elif not isinstance(stages, list | tuple):
         stages = [stages]
-    bare = Counter(name_of(item) for item in stages if not _is_pair(item))
-    numbers: Counter[str] = Counter()
+    bare = [None if _is_pair(item) else name_of(item) for item in stages]
     pairs = []
-    for item in stages:
-        name, stage = item if _is_pair(item) else (name_of(item), item)
-        if not _is_pair(item) and bare[name] > 1:
-            numbers[name] += 1
-            name = f"{name}-{numbers[name]}"
-        pairs.append((name, stage))
+    for j, (name, item) in enumerate(zip(bare, stages, strict=True)):
+        if name is not None and bare.count(name) > 1:
+            name = f"{name}-{bare[: j + 1].count(name)}"
+        pairs.append(item if name is None else (name, item))
     if not pairs:
         raise ValueError(f"{argument} is empty. Pass at least one stage.")
-    counts = Counter(name for name, _ in pairs)
-    bad = [name for name, n in counts.items() if n > 1 or not isinstance(name, str) or "__" in name]
+    found = dict(pairs)
+    bad = [name for name in found if not isinstance(name, str) or "__" in name]
+    if len(found) < len(pairs):
+        bad += [name for name, n in Counter(name for name, _ in pairs).items() if n > 1]
     if bad:
         raise ValueError(
             f"Names in {argument} must be distinct text with no '__'. Rename {listed(bad)}."
         )
-    return dict(pairs)
+    return found
 
 
 def checked(stages: Any, argument: str) -> dict[str, Any]:

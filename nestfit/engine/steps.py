@@ -1,6 +1,6 @@
 """The steps of a chain before the last, as sources of columns for what follows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import getitem
 from typing import Any
 
@@ -56,9 +56,15 @@ class Step:
     name: str
     stage: Any
     scope: Scope  # where the chain put it; its source is the step before
+    planned: dict[Rows, Prepared] = field(default_factory=dict)
 
     def prepare(self, asker: Scope, rows: Rows) -> Prepared:
-        scope = replace(self.scope, held_out=asker.held_out, boost=None)
+        if rows not in self.planned or not asker.graph.share:
+            scope = replace(self.scope, held_out=asker.held_out, boost=None)
+            self.planned[rows] = self._plan(scope, rows)
+        return self.planned[rows]
+
+    def _plan(self, scope: Scope, rows: Rows) -> Prepared:
         if isinstance(self.stage, Holdout):
             return self._held_out(scope, rows)
         if role_of(self.stage) != "transformer":

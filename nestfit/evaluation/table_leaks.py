@@ -17,23 +17,26 @@ from nestfit.evaluation.leaks import Finding
 SAME_ORDER = 0.99995  # rank correlation
 SAME_CLASS = 0.99
 LEAST_DUPLICATED = 0.01
+PROBED_ROWS = 2_000
 
 
 def copies_of_y(X: Table, sample: Sample) -> Iterator[Finding]:
     y = sample.outcome
     for name, column in tables.to_kind(X, "pandas").items():
         known = column.notna().to_numpy()
-        if known.sum() < max(10, sample.n / 2) or len(np.unique(y.values[known])) < 2:
+        if known.sum() < max(10, sample.n / 2) or np.ptp(y.values[known]) == 0:
             continue
         column, values, evidence = column[known], y.values[known], None
-        if column.dtype.kind in "biuf" and column.nunique() > 1 and y.task != "multiclass":
-            numbers = column.to_numpy(dtype=float)
-            pair = pd.DataFrame({"x": numbers, "y": values})
-            r = pair.corr("spearman" if y.classes is None else "pearson").iloc[0, 1]
+        if column.dtype.kind in "biuf" and column.min() < column.max() and y.task != "multiclass":
+            pair = pd.DataFrame({"x": column.to_numpy(dtype=float), "y": values})
+            if y.classes is None:  # ranking is slow, and a sample shows whether it is needed
+                r = pair[:: len(pair) // PROBED_ROWS + 1].corr("spearman").iloc[0, 1]
+                r = r if abs(r) < 0.9 else pair.corr("spearman").iloc[0, 1]
+            else:
+                r = pair.corr().iloc[0, 1]
             if abs(r) >= (SAME_ORDER if y.classes is None else SAME_CLASS):
                 evidence = f"Its correlation with y is {r:.5f}."
-        level = _codes(column)
-        if y.classes is not None and level.max() < 2 * len(y.classes):
+        if y.classes is not None and (level := _codes(column)).max() < 2 * len(y.classes):
             table = pd.crosstab(level, values).to_numpy()
             wrong = table.sum() - table.max(axis=1).sum()
             if wrong <= (1 - SAME_CLASS) * (table.sum() - table.sum(axis=0).max()):
@@ -49,10 +52,10 @@ def duplicates(X: Table, sample: Sample, folds: Folds, seed: int) -> Iterator[Fi
     codes = np.column_stack([_codes(column) for _, column in tables.to_kind(X, "pandas").items()])
     row = _row_ids(codes)
     whole = _row_ids(np.column_stack([row, _codes(pd.Series(sample.outcome.values))]))
-    repeats, exact = (len(ids) - len(np.unique(ids)) for ids in (row, whole))
+    repeats, exact = (len(ids) - len(pd.unique(ids)) for ids in (row, whole))
     shuffled = np.random.default_rng(seed).permuted(codes, axis=0)
-    by_chance = sample.n - len(np.unique(_row_ids(shuffled)))
-    straddling = _straddling(whole, folds)
+    by_chance = sample.n - len(pd.unique(_row_ids(shuffled)))
+    straddling = _straddling(pd.factorize(whole)[0], folds)
     # Rows of a few coarse columns repeat by chance, and then their outcomes often differ.
     if straddling >= LEAST_DUPLICATED * sample.n and exact >= max(10 * by_chance, 0.8 * repeats, 3):
         yield Finding(

@@ -121,7 +121,7 @@ def test_components_of_a_table_with_more_columns_than_rows():
     def correlation(y):
         return np.corrcoef(nf.YAwarePCA(1).fit_transform(X, y)[:, 0], y)[0, 1]
 
-    assert np.mean(list(map(correlation, ys))) < 0.15  # each has a standard deviation of 0.14
+    assert np.mean(list(map(correlation, ys))) < 0.15  # each has a standard deviation of 0.15
     y = ys[0]
     X[:, :40] += y[:, None]
     assert correlation(y) > 0.9
