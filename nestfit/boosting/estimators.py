@@ -19,7 +19,8 @@ from nestfit.engine.outputs import prediction_of
 from nestfit.engine.preparation import ROW_METADATA
 from nestfit.engine.rows import Rows
 from nestfit.engine.scope import Fit, Scope
-from nestfit.engine.splitting import DEFAULT_FOLDS, count_units
+from nestfit.engine.separation import count_units
+from nestfit.engine.splitting import DEFAULT_FOLDS
 from nestfit.exceptions import SimplerModelWarning
 
 NESTED_FOLDS = 3  # choosing a mix takes K (K + 1) / 2 + 1 trunk fits: 7, against 16 for five folds

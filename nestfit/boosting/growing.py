@@ -26,7 +26,7 @@ from nestfit.engine.chain import Chain
 from nestfit.engine.graph import Data, Node
 from nestfit.engine.rows import Rows
 from nestfit.engine.scope import Fit, Raw, Scope
-from nestfit.engine.splitting import may_train
+from nestfit.engine.separation import may_train
 from nestfit.engine.steps import part_of
 from nestfit.stacking.blenders import Blend, Target, calibrated
 from nestfit.stacking.losses import loss_for

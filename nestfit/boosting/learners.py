@@ -9,7 +9,7 @@ from sklearn.utils import get_tags
 
 from nestfit.boosting.offsets import BY_COLUMN, takes_residuals
 from nestfit.engine.chain import Chain, chain
-from nestfit.engine.libraries import estimators_in
+from nestfit.engine.parts import estimators_in
 from nestfit.engine.stages import is_function_pair
 from nestfit.stacking.booster import BoosterClassifier, BoosterRegressor
 from nestfit.stacking.library import Grid, default_booster, default_linear

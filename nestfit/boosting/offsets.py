@@ -17,9 +17,10 @@ from nestfit.data.names import safe_names
 from nestfit.data.outcome import Outcome
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
+from nestfit.engine.copies import ready_copy, unfitted
 from nestfit.engine.learners import fit_predictor
-from nestfit.engine.libraries import library_of, ready_copy, unfitted
 from nestfit.engine.outputs import prediction_of
+from nestfit.engine.parts import library_of
 from nestfit.engine.stages import role_of
 from nestfit.stacking.losses import LOG_LOSS
 

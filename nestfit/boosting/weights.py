@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nestfit.data.names import listed
 from nestfit.data.outcome import Outcome
@@ -57,8 +58,8 @@ def adaboost_weights(
     scores = np.asarray(scores, dtype=np.float64)
     scores, sample = read(scores.reshape(len(scores), -1), None, sample_weight=sample_weight)
     labels = read_vector(y, "y", scores)
-    distinct, width = np.unique(labels), max(scores.shape[1], 2)
-    positions = set(distinct.tolist()) <= set(range(width))
+    distinct, width = pd.unique(labels), max(scores.shape[1], 2)
+    positions = len(distinct) <= width and set(distinct.tolist()) <= set(range(width))
     if task == "auto" and classes is None and scores.shape[1] == 1:
         binary = (len(distinct) == 2 or positions) and ((scores >= 0) & (scores <= 1)).all()
         task = "classification" if binary else "regression"
@@ -66,7 +67,7 @@ def adaboost_weights(
         outcome = Outcome.read(labels, task)
     else:
         if classes is None:
-            classes = np.arange(width) if positions else distinct
+            classes = np.arange(width) if positions else np.sort(distinct)
         index = {label: k for k, label in enumerate(np.asarray(classes).tolist())}
         if len(index) != width or not set(distinct.tolist()) <= index.keys():
             raise ValueError(

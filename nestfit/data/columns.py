@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from nestfit.data.tables import Kind, Table, kind_of
+from nestfit.data.tables import Table
 
 Content: TypeAlias = Literal["number", "instant", "duration", "text", "nothing"]
 
@@ -86,34 +86,6 @@ def split(X: Table) -> list[Any]:
     if sparse.issparse(X):
         raise TypeError("Sparse input is not supported. Pass X.toarray(), or skip this step.")
     return list(X.T)
-
-
-def only_row(X: Table) -> list[Any]:
-    """The values of a table that has one row."""
-    if isinstance(X, pl.DataFrame):
-        return list(X.row(0))
-    if isinstance(X, pd.DataFrame):
-        values = list(X.to_numpy(dtype=object)[0])  # which turns a UUID into bytes
-        return [X.iat[0, j] if type(v) is bytes else v for j, v in enumerate(values)]
-    return [column[0] for column in split(X)]
-
-
-class RowMaker:
-    """One-row results under fixed names, made without building the names again for each."""
-
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
-        self.columns = pd.Index(names)
-
-    def of_kind(self, values: np.ndarray, kind: Kind, index: pd.Index | None = None) -> Table:
-        if kind == "pandas":
-            return pd.DataFrame(values, index, self.columns.view(), copy=False)
-        if kind == "polars":  # many times as fast as making a Series for each value
-            return pl.Series(values[0]).to_frame().transpose(column_names=self.names)
-        return values
-
-    def like(self, values: np.ndarray, X: Table) -> Table:
-        return self.of_kind(values, kind_of(X), X.index if isinstance(X, pd.DataFrame) else None)
 
 
 def read_column(raw: Any, name: str) -> Column:

@@ -11,7 +11,8 @@ from scipy import sparse
 
 from nestfit.data import tables
 from nestfit.data.columns import Column, magnitudes, read_column, split
-from nestfit.data.notation import detect, is_marker
+from nestfit.data.detection import detect
+from nestfit.data.notation import is_marker
 from nestfit.data.tables import Table
 
 

@@ -84,7 +84,7 @@ class Outcome:
             return self.values[:, None]
         return np.eye(len(self.classes))[self.values]
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         return replace(self, values=self.values[rows])
 
     def as_task(self, task: str) -> Self:
@@ -113,5 +113,5 @@ def _mostly_numbers(texts: np.ndarray) -> bool:
 def _looks_like_a_quantity(y: np.ndarray) -> bool:
     if y.dtype.kind in "iu":
         wide = int(y.max()) - int(y.min()) >= MAX_INTEGER_CLASSES
-        return wide and len(np.unique(y)) > MAX_INTEGER_CLASSES
+        return wide and len(pd.unique(y)) > MAX_INTEGER_CLASSES
     return y.dtype.kind in "fMm"

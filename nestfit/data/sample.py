@@ -54,12 +54,13 @@ class Sample:
     def weight_or_ones(self) -> np.ndarray:
         return np.ones(self.n) if self.weight is None else self.weight
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         """The rows at these positions."""
         vectors = {
             name: vector[rows] for name, vector in vars(self).items() if type(vector) is np.ndarray
         }
-        return replace(self, n=len(rows), y=self.y.take(rows) if self.y else None, **vectors)
+        n = len(range(self.n)[rows] if isinstance(rows, slice) else rows)
+        return replace(self, n=n, y=self.y.take(rows) if self.y else None, **vectors)
 
     def as_task(self, task: str) -> Self:
         return self if task == "auto" else replace(self, y=self.outcome.as_task(task))

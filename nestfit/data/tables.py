@@ -34,7 +34,7 @@ def as_table(X: Any) -> Table:
     elif isinstance(X, list) and X and isinstance(X[0], Mapping):
         X = pd.DataFrame(X)
     if is_frame(X):
-        if len(set(names := column_names(X))) < len(names):
+        if isinstance(X, pd.DataFrame) and len(set(names := column_names(X))) < len(names):
             repeated = [name for name, count in Counter(names).items() if count > 1]
             raise ValueError(f"X has duplicated column names: {listed(repeated)}. Rename them.")
         return X
@@ -79,7 +79,8 @@ def column_labels(X: Table) -> list[Any]:
 
 
 def column_names(X: Table) -> list[str]:
-    return list(map(str, column_labels(X)))
+    labels = column_labels(X)
+    return list(map(str, labels)) if isinstance(X, pd.DataFrame) else labels
 
 
 def column_types(X: Table) -> tuple[str, ...]:
@@ -133,7 +134,9 @@ def with_types(X: Table, types: tuple[str, ...]) -> Table:
     return X
 
 
-def take(X: Table, rows: np.ndarray) -> Table:
+def take(X: Table, rows: np.ndarray | slice) -> Table:
+    if isinstance(rows, slice):
+        return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
     if isinstance(X, np.ndarray):  # along its layout, which is twice as fast as X[rows]
         return X.T.take(rows, axis=1).T if np.isfortran(X) else X.take(rows, axis=0)
     return X.take(rows) if isinstance(X, pd.DataFrame) else X[rows]
@@ -224,6 +227,10 @@ def spread(X: Table, present: np.ndarray) -> Table:
     """Put the rows of X where `present` is true, and missing values in the other rows."""
     if present.all():
         return X
+    if isinstance(X, np.ndarray) and X.dtype.kind == "f":
+        whole = np.full((len(present), X.shape[1]), np.nan, X.dtype)
+        whole[np.flatnonzero(present)] = X
+        return whole
     source = np.where(present, np.cumsum(present) - 1, -1)
     if isinstance(X, pl.DataFrame):
         return X.select(pl.all().gather(pl.Series(source).replace(-1, None)))

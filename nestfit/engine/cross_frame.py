@@ -15,8 +15,8 @@ from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
 from nestfit.engine.chain import Chain, columns_of
 from nestfit.engine.folds import Folds
-from nestfit.engine.libraries import estimators_in
 from nestfit.engine.members import checked
+from nestfit.engine.parts import estimators_in
 from nestfit.engine.preparation import Preparation
 from nestfit.engine.runner import run
 from nestfit.engine.scope import Scope

@@ -71,13 +71,21 @@ def start_times(time: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     return pd.Series(time).groupby(groups).transform("min").to_numpy().astype(time.dtype)
 
 
+def distinct_times(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each distinct time in order, and the number of rows before it."""
+    ordered = time if (time[1:] >= time[:-1]).all() else np.sort(time)
+    before = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1])[: len(time)])
+    return ordered[before], before
+
+
 def block_starts(time: np.ndarray, count: int) -> np.ndarray:
     """The first times of `count` blocks of about equal size. Equal times stay together."""
-    distinct, sizes = np.unique(time, return_counts=True)
-    before = np.cumsum(sizes) - sizes
+    distinct, before = distinct_times(time)
     firsts = [0]
     for left in range(count - 1, 0, -1):
         done = before[firsts[-1]]
-        nearest = int(np.abs(before - done - (len(time) - done) / (left + 1)).argmin())
+        wanted = done + (len(time) - done) / (left + 1)
+        below = int(np.searchsorted(before, int(wanted), side="right")) - 1
+        nearest = below + int(np.abs(before[below : below + 2] - wanted).argmin())
         firsts.append(min(max(nearest, firsts[-1] + 1), len(distinct) - left))
     return distinct[firsts]

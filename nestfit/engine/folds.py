@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +31,19 @@ class Folds:
     @classmethod
     def from_masks(cls, n: int, splits: Iterable[tuple[np.ndarray, np.ndarray]]) -> Self:
         """From a (train, held-out) pair of masks for each fold."""
-        cells = np.zeros(n, dtype=np.intp)
+        cells = np.zeros(n, dtype=np.uint8)
         held, trains = np.array([-1]), np.zeros((0, 1), dtype=bool)
         for fold, (train, test) in enumerate(splits):
-            cells, distinct = pd.factorize(3 * cells + train + 2 * test)
+            kinds = np.multiply(cells, 3, dtype=np.min_scalar_type(3 * len(held)))
+            kinds += train.view(np.uint8) + 2 * test.view(np.uint8)
+            distinct = np.flatnonzero(np.bincount(kinds))
+            number = np.empty(3 * len(held), np.min_scalar_type(len(distinct)))
+            number[distinct] = np.arange(len(distinct))
+            cells = number.take(kinds)
             parent, role = np.divmod(distinct, 3)
             held = np.where(role == 2, fold, held[parent])
             trains = np.vstack([trains[:, parent], role == 1])
-        return cls(cells.astype(np.min_scalar_type(len(held))), held, trains)
+        return cls(cells, held, trains)
 
     def __len__(self) -> int:
         return len(self.trains)

@@ -11,13 +11,15 @@ from sklearn.pipeline import Pipeline
 from nestfit.data import tables
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
+from nestfit.engine.copies import ready_copy
 from nestfit.engine.folds import Folds
 from nestfit.engine.lending import lend
-from nestfit.engine.libraries import NumberedClasses, library_of, ready_copy
 from nestfit.engine.metadata import call_fit
 from nestfit.engine.outputs import stitch, transformed
+from nestfit.engine.parts import library_of
 from nestfit.engine.preparation import Preparation
 from nestfit.engine.stages import Staged, is_function_pair, role_of
+from nestfit.engine.wrappers import NumberedClasses
 
 
 def fit_predictor(stage: Any, X: Table, sample: Sample, seed: int) -> Any:

@@ -4,15 +4,18 @@ Most code gets a copy. scikit-learn's plain estimators do not write to their inp
 turning a frame into an array, which often takes longer than their work. So they get the array.
 """
 
+from contextlib import nullcontext
 from copy import copy
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
+from sklearn import config_context, get_config
 
 from nestfit.data import tables
+from nestfit.data.floats import has_gaps
 from nestfit.data.tables import Table
 
+MANY_VALUES = 50_000
 _PLAIN = {  # subpackages and classes
     *("decomposition", "discriminant_analysis", "dummy", "ensemble", "linear_model"),
     *("naive_bayes", "neighbors", "neural_network", "svm", "tree"),
@@ -25,7 +28,8 @@ def lend_to_fit(model: Any, method: str, X: Table, y: Any, **keywords: Any) -> A
     if not _is_plain(model):
         return getattr(model, method)(tables.copied(X), y, **keywords)
     numbers, names = _bare(X)
-    result = getattr(model, method)(numbers, y, **keywords)
+    with _checked(numbers):
+        result = getattr(model, method)(numbers, y, **keywords)
     if names is not None:
         model.feature_names_in_ = np.array(names, dtype=object)
     return result
@@ -36,11 +40,20 @@ def lend(model: Any, method: str, X: Table) -> Any:
     if not _is_plain(model):
         return getattr(model, method)(tables.copied(X))
     numbers, names = _bare(X)
-    if names is None or names != list(vars(model).get("feature_names_in_", ())):
-        return getattr(model, method)(X)  # so that the model can say what is wrong
-    unnamed = copy(model)
-    del unnamed.feature_names_in_  # or it would warn that the array has no names
-    return getattr(unnamed, method)(numbers)
+    if names is not None:
+        if names != list(vars(model).get("feature_names_in_", ())):
+            return getattr(model, method)(X)  # so that the model can say what is wrong
+        model = copy(model)
+        del model.feature_names_in_  # or it would warn that the array has no names
+    with _checked(numbers):
+        return getattr(model, method)(numbers)
+
+
+def _checked(X: Table) -> Any:
+    """Spare scikit-learn its slower search for NaN, which it may repeat within one call."""
+    large = isinstance(X, np.ndarray) and X.dtype == float and X.size > MANY_VALUES
+    finite = large and X.flags.forc and not has_gaps(X)
+    return config_context(assume_finite=True) if finite else nullcontext()
 
 
 def _bare(X: Table) -> tuple[Table, list[str] | None]:

@@ -16,8 +16,9 @@ from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
 from nestfit.engine.inner_folds import POSITIONS, Splitter, careful_inner_folds
 from nestfit.engine.lending import lend_to_fit
-from nestfit.engine.libraries import LastLearner, candidates, estimators_in
+from nestfit.engine.parts import candidates, estimators_in
 from nestfit.engine.stages import role_of
+from nestfit.engine.wrappers import LastLearner
 
 
 def call_fit(model: Any, method: str, X: Table, sample: Sample, seed: int) -> Any:

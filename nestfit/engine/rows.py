@@ -28,6 +28,14 @@ class Rows:
         return self.mask.nonzero()[0]
 
     @property
+    def picker(self) -> np.ndarray | slice:
+        """The index or, for a run of rows, as in a block of time, a slice, which copies nothing."""
+        mask = self.mask
+        first = int(mask.argmax())
+        run = slice(first, first + len(self))
+        return run if mask[run].all() else mask.nonzero()[0]
+
+    @property
     def _packed(self) -> np.ndarray:
         return np.frombuffer(self.bits, dtype=np.uint8)
 

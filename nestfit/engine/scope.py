@@ -59,7 +59,7 @@ class Raw:
 
     def cut(self, data: Data, rows: Rows) -> Table:
         X = data.X if self.columns is None else tables.select(data.X, self.columns)
-        return X if rows.is_whole else tables.take(X, rows.index)
+        return X if rows.is_whole else tables.take(X, rows.picker)
 
     def on(self, rows: Rows) -> View:
         return View(_cut, (self, rows))
@@ -77,8 +77,7 @@ def _cut(data: Data, raw: Raw, rows: Rows) -> Table:
 
 
 def _sample(data: Data, rows: Rows, task: str) -> Sample:
-    sample = data.sample_for(task)
-    return sample if rows.is_whole else sample.take(rows.index)
+    return data.sample_for(task).take(rows.picker)
 
 
 @dataclass(frozen=True)
@@ -204,7 +203,7 @@ class Scope:
 
         def make() -> Folds:
             check_order(cv, self.graph.data.X, "cv")
-            sample = self.sample if rows.is_whole else self.sample.take(rows.index)
+            sample = self.sample.take(rows.picker)
             inner = None if focus is None else focus.mask[rows.mask]
             nested = not rows.is_whole or (cv is None and default is not None)
             count = default if cv is None else cv

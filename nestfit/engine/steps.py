@@ -17,7 +17,7 @@ from nestfit.engine.outputs import as_columns, transformed
 from nestfit.engine.preparation import Preparation
 from nestfit.engine.rows import Rows
 from nestfit.engine.scope import Prepared, Raw, Scope
-from nestfit.engine.splitting import split_off
+from nestfit.engine.separation import split_off
 from nestfit.engine.stages import name_of, role_of
 
 
@@ -111,7 +111,7 @@ class Step:
 
     def _held_out(self, scope: Scope, rows: Rows) -> Prepared:
         given, step = scope.prepare(rows), self.stage.step
-        sample = scope.sample.take(given.rows.index)
+        sample = scope.sample.take(given.rows.picker)
         own = given.rows.where(split_off(sample, self.stage.fraction, scope.seed))
         rest = given.rows - own
         apart = replace(scope, source=_Split(given, scope))
@@ -169,7 +169,7 @@ def part_of(scope: Scope, table: Node | View, whole: Rows, part: Rows) -> Node:
 
 
 def _subset(X: Table, whole: Rows, part: Rows) -> Table:
-    return tables.take(X, part.mask[whole.mask].nonzero()[0])
+    return tables.take(X, (part if whole.is_whole else Rows.of(part.mask[whole.mask])).picker)
 
 
 def _local_folds(data: Data, folds: Folds, rows: Rows) -> Folds:

@@ -14,8 +14,9 @@ from nestfit.data.vectors import check_order
 from nestfit.engine.composite import Composite
 from nestfit.engine.dealing import start_times
 from nestfit.engine.inner_folds import chooses_its_folds
-from nestfit.engine.libraries import estimators_in
-from nestfit.engine.splitting import make_folds, seed_of, split_off
+from nestfit.engine.parts import estimators_in
+from nestfit.engine.separation import split_off
+from nestfit.engine.splitting import make_folds, seed_of
 from nestfit.engine.stages import check_stage, name_of, task_of
 from nestfit.evaluation import table_leaks
 from nestfit.evaluation.leaks import Finding, future_leak, group_leak, own_outcome_leak

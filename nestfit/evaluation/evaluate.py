@@ -28,7 +28,8 @@ from nestfit.engine.outputs import as_columns, prediction_of, stitch
 from nestfit.engine.rows import Rows
 from nestfit.engine.runner import run
 from nestfit.engine.scope import Fit, Scope
-from nestfit.engine.splitting import make_plans, may_train, seed_of, split_off
+from nestfit.engine.separation import may_train, split_off
+from nestfit.engine.splitting import make_plans, seed_of
 from nestfit.engine.stages import offers, role_of
 from nestfit.evaluation.metrics import NEED_PROBABILITIES, Metric, read_metrics
 from nestfit.evaluation.report import Report
@@ -228,7 +229,7 @@ def _plans(scope: Scope, rows: Rows, scored: Rows, cv: Any, repeats: Any) -> lis
     drawn = (cv is None or isinstance(cv, Integral)) and scope.sample.time is None
     if int(repeats) > 1 and not drawn:
         raise ValueError("repeats needs folds that are drawn at random: a number, and no time.")
-    sample, focus = scope.sample.take(rows.index), scored.mask[rows.mask]
+    sample, focus = scope.sample.take(rows.picker), scored.mask[rows.mask]
     return [
         plan.within(rows.mask)
         for repeat in range(int(repeats))
@@ -264,7 +265,7 @@ def _in_sample(
     sample: Sample, seen: Rows, predictions: dict[str, np.ndarray], metrics: list[Metric]
 ) -> list[float]:
     """In the order of the report's table."""
-    sample = sample.take(seen.index)
+    sample = sample.take(seen.picker)
     rows = sample.weighty
     return [metric.bind(sample, p)(rows) for p in predictions.values() for metric in metrics]
 

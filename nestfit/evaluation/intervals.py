@@ -8,7 +8,7 @@ from scipy import special
 
 from nestfit.data.sample import Sample
 from nestfit.engine.dealing import block_starts, deal, start_times
-from nestfit.engine.splitting import count_units
+from nestfit.engine.separation import count_units
 
 BLOCKS = 8  # in each fold
 

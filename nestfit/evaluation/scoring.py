@@ -45,7 +45,7 @@ class Scoreboard:
         design = Design(
             weight=np.array([[weight[block].sum() for block in part] for part in blocks]),
             overlap=overlap,
-            repeats=len(rows) / len(np.unique(rows)),
+            repeats=len(rows) / np.count_nonzero(np.bincount(rows)),
         )
 
         def scores(metric: Metric, prediction: np.ndarray) -> Scores:

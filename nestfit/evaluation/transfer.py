@@ -22,7 +22,8 @@ from nestfit.data.tables import Table
 from nestfit.engine.outputs import prediction_of
 from nestfit.engine.runner import run
 from nestfit.engine.scope import Scope
-from nestfit.engine.splitting import may_train, seed_of, split_off
+from nestfit.engine.separation import may_train, split_off
+from nestfit.engine.splitting import seed_of
 from nestfit.engine.stages import task_of
 from nestfit.evaluation.metrics import read_metrics
 

@@ -8,10 +8,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from nestfit.data.floats import filled
 from nestfit.data.sample import Sample, read
 from nestfit.data.schema import Schema
+from nestfit.data.tables import plain_numbers
 from nestfit.engine.preparation import ROW_METADATA
-from nestfit.engine.splitting import count_units, seed_of, split_off
+from nestfit.engine.separation import count_units, split_off
+from nestfit.engine.splitting import seed_of
 from nestfit.engine.stages import task_of
 
 VALIDATION_FRACTION = 0.1
@@ -67,7 +70,8 @@ class _Booster(BaseEstimator):
             X, sample = _coarsened(X[sample.weighty]), sample.take(sample.weighty)
         seed = seed_of(self.random_state)
         check = _validation_rows(sample, seed)
-        X[:, np.isnan(X[~check]).all(axis=0)] = 0  # a column of only NaN crashes the learner
+        if (empty := np.isnan(X[~check]).all(axis=0)).any():  # they would crash the learner
+            X = np.where(empty, 0, X)
         kind = "Classifier" if is_classifier(self) else "Regressor"
         self.model_ = getattr(ensemble, f"HistGradientBoosting{kind}")(
             learning_rate=self.learning_rate,
@@ -90,13 +94,15 @@ class _Booster(BaseEstimator):
         return self
 
     def _numbers(self, X: Any) -> np.ndarray:
-        """A copy of the fitted columns, with infinities as missing."""
-        check_is_fitted(self)
+        """The fitted columns, with infinities as missing. They may share X's memory."""
+        if not hasattr(self, "schema_"):
+            check_is_fitted(self)
         X = self.schema_.conform(X, type(self).__name__)
-        with self.schema_.blaming_text(X):
-            X = X.toarray() if sparse.issparse(X) else X
-            X = check_array(X, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
-        return np.where(np.isinf(X), np.nan, X)
+        X = X.toarray() if sparse.issparse(X) else X
+        if (numbers := plain_numbers(X)) is None:
+            with self.schema_.blaming_text(X):
+                numbers = check_array(X, ensure_all_finite=False, ensure_min_samples=0, dtype=float)
+        return filled(numbers.astype(float, copy=False), np.nan)
 
     def predict(self, X: Any) -> np.ndarray:
         X = self._numbers(X)

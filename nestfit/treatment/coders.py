@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from nestfit.data.floats import ratio
 from nestfit.treatment.inputs import FIRST_LEVEL, MISSING, RARE, Batch, Key
 from nestfit.treatment.outputs import Clean, Indicator, IsMissing, Lookup
 from nestfit.treatment.recipe import Context, Label, Recipe, fixed
 from nestfit.treatment.shrinkage import on_link_scale, shrunk_effects
 from nestfit.treatment.survey import Factor, Quantity
-from nestfit.treatment.training import Sums, Training, ratio
+from nestfit.treatment.training import Sums, Training
 
 
 def clean(context: Context) -> Iterator[Recipe]:

@@ -12,14 +12,14 @@ from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
 from nestfit.data import tables
+from nestfit.data.floats import filled, has_gaps, ratio
 from nestfit.data.outcome import Outcome
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
 from nestfit.engine.cross_frame import out_of_fold
 from nestfit.engine.folds import Folds
 from nestfit.engine.learners import fit_predictor
-from nestfit.treatment.numeric import NumericStep, filled, has_gaps
-from nestfit.treatment.training import ratio
+from nestfit.treatment.numeric import NumericStep
 
 FEW_COLUMNS = 100
 

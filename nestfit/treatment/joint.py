@@ -14,12 +14,13 @@ from functools import partial
 
 import numpy as np
 
+from nestfit.data.floats import ratio
 from nestfit.treatment.outputs import Lookup, Output, Sum
 from nestfit.treatment.recipe import Context, Recipe
 from nestfit.treatment.shrinkage import smoothing_of
 from nestfit.treatment.smooth import fit_curves
 from nestfit.treatment.survey import Factor, Quantity
-from nestfit.treatment.training import Training, ratio
+from nestfit.treatment.training import Training
 
 SWEEPS = 6
 BLOCK = 64  # numbers are solved for in blocks, so that time is linear in their count

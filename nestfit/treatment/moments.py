@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from nestfit.data import tables
+from nestfit.data.floats import ratio
 from nestfit.data.sample import Sample
 from nestfit.engine.folds import Folds
 from nestfit.treatment.source import THREADED_ROWS, in_threads
-from nestfit.treatment.training import ratio
 
 Blocks = Callable[[], Iterable[tuple[int, Any]]]  # each block's first row, and its (rows, columns)
 PIECE_VALUES = 2**17

@@ -70,14 +70,3 @@ class NumericStep(Preparation):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.target_tags.required = True
         return tags
-
-
-def has_gaps(X: np.ndarray) -> bool:
-    """Whether a value may be NaN or infinite. A product is the quickest way to look."""
-    flat = X.ravel("K")
-    with np.errstate(all="ignore"):
-        return not np.isfinite(flat @ flat)
-
-
-def filled(X: np.ndarray, fill: Any) -> np.ndarray:
-    return np.where(np.isfinite(X), X, fill) if has_gaps(X) else X

@@ -8,12 +8,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from nestfit.data.floats import ratio
 from nestfit.treatment.coders import fit_prevalence, impact_of
 from nestfit.treatment.inputs import Batch, Bin, Level, Pair
 from nestfit.treatment.outputs import Lookup
 from nestfit.treatment.recipe import Context, Label, Recipe
 from nestfit.treatment.shrinkage import smoothing_of
-from nestfit.treatment.training import Sums, Training, ratio
+from nestfit.treatment.training import Sums, Training
 
 MOST_PAIRS = 32
 ROWS_FOR_A_PAIR = 250  # on a small table, pairs add more noise than they can find signal

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from nestfit.data import tables
-from nestfit.data.columns import RowMaker, only_row
 from nestfit.data.lazy import LazyTable
 from nestfit.data.names import listed
+from nestfit.data.one_row import RowMaker, only_row
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
 from nestfit.treatment.custom import Applied
@@ -20,7 +20,7 @@ from nestfit.treatment.outputs import Indicator, Output, Versions
 from nestfit.treatment.source import in_threads
 
 
-def parts_of(nodes: Sequence[Any]) -> list[Any]:
+def _parts_of(nodes: Sequence[Any]) -> list[Any]:
     """These outputs and all that they read, each once, and each after what it reads."""
     found: dict[int, Any] = {}
 
@@ -88,7 +88,7 @@ class Plan:
 
     @cached_property
     def parts(self) -> list[Any]:
-        return parts_of(self.outputs)
+        return _parts_of(self.outputs)
 
     @cached_property
     def readers(self) -> list[Level | Number]:

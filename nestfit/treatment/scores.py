@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
+from nestfit.data.floats import ratio
 from nestfit.treatment.moments import Moments
 from nestfit.treatment.recipe import Label
-from nestfit.treatment.training import ratio
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from nestfit.data import tables
+from nestfit.data.floats import filled, has_gaps
 from nestfit.data.names import safe_names
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
 from nestfit.engine.folds import Folds
 from nestfit.treatment.moments import Moments
-from nestfit.treatment.numeric import NumericStep, filled, has_gaps
+from nestfit.treatment.numeric import NumericStep
 from nestfit.treatment.recipe import Label
 from nestfit.treatment.scores import Traits, score
 

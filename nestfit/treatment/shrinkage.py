@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nestfit.treatment.training import Sums, Training, ratio
+from nestfit.data.floats import ratio
+from nestfit.treatment.training import Sums, Training
 
 LEAST_SMOOTHING = {False: 1e-3, True: 0.5}  # for classes it must keep rates away from 0 and 1
 MOST_SMOOTHING = 1e9

@@ -9,12 +9,13 @@ from functools import partial
 
 import numpy as np
 
+from nestfit.data.floats import ratio
 from nestfit.treatment.inputs import Batch
 from nestfit.treatment.outputs import Curve
 from nestfit.treatment.recipe import Context, Recipe
 from nestfit.treatment.shrinkage import on_link_scale
 from nestfit.treatment.survey import Quantity
-from nestfit.treatment.training import Training, ratio
+from nestfit.treatment.training import Training
 
 KNOTS = 24
 PENALTIES = np.geomspace(1e-1, 1e7, 49)[:, None]

@@ -9,6 +9,7 @@ import polars as pl
 
 from nestfit.data import notation as notations
 from nestfit.data.columns import Column, Content
+from nestfit.data.detection import detect
 from nestfit.data.levels import Vocabulary, fixed_order, keys_of
 from nestfit.treatment.inputs import (
     CALENDAR,
@@ -97,7 +98,7 @@ class Survey:
             factor = self._factor(name, content)
             if content == "text" and not declared:
                 keys = factor.input.vocabulary.keys
-                notation = notations.detect(keys, name, insist=role == "numeric")
+                notation = detect(keys, name, insist=role == "numeric")
             if notation:
                 found = self._quantities(Number(name, notations.content_of(notation), notation))
             elif content == "number" and not declared:

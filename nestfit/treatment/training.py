@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from nestfit.data.floats import ratio
 from nestfit.data.sample import Sample
 from nestfit.engine.folds import Folds
 from nestfit.treatment.inputs import Batch, Key
@@ -26,11 +27,6 @@ class Sums:
     weight: np.ndarray  # (versions, positions)
     rows: np.ndarray  # Kish's effective number of rows, so that the weights' unit does not matter
     residual: np.ndarray  # (targets, versions, positions): of weight * (y - the version's mean)
-
-
-def ratio(above: Any, below: Any) -> np.ndarray:
-    """A quotient of sums, which is 0 if there was nothing to sum."""
-    return above / np.where(below > 0, below, np.inf)
 
 
 class Training:
