@@ -21,8 +21,9 @@ from sklearn.impute import IterativeImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import make_scorer
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 from sklearn.svm import SVC
@@ -70,6 +71,9 @@ def test_a_fitted_learner_still_checks_its_columns():
     [
         GridSearchCV(ENCODED, {"spy__alpha": [1]}, cv=3),
         GridSearchCV(nf.chain(GridSearchCV(ENCODED, {}, cv=2)), {}, cv=2),
+        GridSearchCV(
+            Pipeline([("e", "passthrough"), ("m", Spy())]), {"e": [TargetEncoder()]}, cv=2
+        ),
         ensemble.BaggingRegressor(ENCODED, 2),
         ensemble.StackingRegressor([("encoded", ENCODED)], cv=2),
     ],
@@ -88,8 +92,7 @@ def test_groups_reach_an_encoder_that_is_fitted_on_some_of_the_rows(model):
     [
         ensemble.AdaBoostRegressor(nf.chain(nf.Treatment(), Ridge())),
         ensemble.AdaBoostRegressor(ENCODED),
-        GridSearchCV(Pipeline([("e", "passthrough"), ("m", Ridge())]), {"e": [nf.Treatment()]}),
-        GridSearchCV(Pipeline([("e", "passthrough"), ("m", Ridge())]), {"e": [TargetEncoder()]}),
+        GridSearchCV(ensemble.StackingRegressor([("m", Ridge())]), {}),
     ],
 )
 def test_groups_that_cannot_reach_a_part_are_an_error(model):
@@ -243,3 +246,47 @@ def test_class_weights_for_a_class_that_a_fold_lacks():
     y[0] = 2
     model = LGBMClassifier(class_weight={0: 1, 1: 1, 2: 9}, **LIGHT)
     assert nf.cross_frame(model, X, y, cv=2).frame.shape == (120, 3)
+
+
+@pytest.mark.filterwarnings("ignore::nestfit.NestedBiasWarning")
+@pytest.mark.parametrize("metadata", ["groups", "time", "sample_weight"])
+@pytest.mark.parametrize(
+    ("template", "grid"),
+    [
+        (ENCODED, {"targetencoder": [TargetEncoder(), nf.Treatment(), "passthrough"]}),
+        (linear_model.LassoCV(alphas=[0.1]), {"cv": [2, 3]}),
+        (
+            ensemble.StackingRegressor([("m", ENCODED)], Ridge(), cv=KFold(2)),
+            {"final_estimator__alpha": [1, 2]},
+        ),
+    ],
+)
+def test_every_candidate_of_a_search_is_scored(template, grid, metadata):
+    search = GridSearchCV(template, grid, cv=2, error_score="raise")
+    fitted = nf.fit_model(search, WHO, NOISE, **{metadata: GROUPS + 1})[-1]
+    assert np.isfinite(fitted.cv_results_["mean_test_score"]).all()
+    assert type(fitted.best_estimator_) is type(fitted.estimator) is type(template)
+
+
+@pytest.mark.parametrize("form", [np.asfortranarray, np.ascontiguousarray, pd.DataFrame.copy])
+def test_a_learner_neither_changes_nor_keeps_the_callers_table(form):
+    table, y = numeric_table()
+    X = form(table.copy())
+    nf.fit_model(linear_model.LassoCV(fit_intercept=False, cv=2), X, y, np.exp(y))
+    np.testing.assert_array_equal(X, table)
+    X = X.copy()
+    model = nf.fit_model(KNeighborsRegressor(), X, y)
+    before = model.predict(table)
+    X *= 100
+    np.testing.assert_array_equal(model.predict(table), before)
+    assert nf.fit_model(Ridge(), X, y)[-1].copy_X
+
+
+@pytest.mark.filterwarnings("ignore::nestfit.NestedBiasWarning")
+def test_labels_that_look_like_markers_reach_the_branch_of_a_fitted_trunk():
+    X, y = numeric_table()
+    trunk = FrozenEstimator(Ridge().fit(X, y))
+    X = X.assign(region=["NA", "EU", "-"] * 40)
+    y = y + 10 * (X["region"] == "NA")
+    model = nf.DatasetBoostRegressor(trunk, nf.chain(nf.Treatment(), Ridge()))
+    assert model.fit(X, y).score(X, y) > 0.9

@@ -67,8 +67,9 @@ def find_eras(X: Any, *, time: Any = None) -> Eras:
     return read_eras(*read(X, None, time=time), "auto")
 
 
-def read_eras(X: Table, sample: Sample, new_features: Any) -> Eras:
-    schema, missing = Schema.of(X), Missing.of(X)
+def read_eras(X: Table, sample: Sample, new_features: Any, frozen: bool = False) -> Eras:
+    # With a fitted trunk or with labels, a table need not show its old rows by their nulls.
+    schema, missing = Schema.of(X), Missing.of(X, literal=frozen or sample.era is not None)
     if isinstance(new_features, str) and new_features == "auto":
         nulls = missing.cells(X, range(X.shape[1]))
         if sample.era is None:

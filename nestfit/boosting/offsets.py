@@ -109,6 +109,8 @@ def _parameters(learner: Any) -> dict[str, Any]:
 def takes_residuals(learner: Any) -> bool:
     """A loss for counts or amounts cannot be fitted to values of either sign."""
     params = _parameters(learner)
+    if params.get("power") == 0 and params.get("link") != "log":  # Tweedie's squared error
+        return True
     names = [type(learner).__name__, *(str(params.get(name)) for name in LOSS_PARAMETERS)]
     return not re.search("poisson|gamma|tweedie|squaredlog|reg:logistic", " ".join(names).lower())
 

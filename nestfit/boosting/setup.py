@@ -68,7 +68,7 @@ def _setup(model: Any, scope: Scope) -> Setup:
     new_features = model.new_features
     if seen is not None and isinstance(new_features, str) and new_features == "auto":
         new_features = [name for name in tables.column_names(X) if name not in seen] or "auto"
-    eras = read_eras(X, scope.sample, new_features)
+    eras = read_eras(X, scope.sample, new_features, frozen)
     if len(eras.columns) >= MAX_ERAS:
         raise ValueError(
             f"X has {len(eras.columns) + 1} eras, and the limit is {MAX_ERAS}, since each takes "

@@ -23,17 +23,18 @@ class Missing:
     That text is a level in a column of labels that has true nulls. "none" is one among any labels.
     """
 
-    labels: dict[int, bool]  # the columns of labels, and whether each has true nulls
+    labels: dict[int, bool]  # the columns of labels, and whether each is taken literally
 
     @classmethod
-    def of(cls, X: Table) -> Self:
+    def of(cls, X: Table, *, literal: bool) -> Self:
+        """`literal` says that labels mean what they say, even with no true null among them."""
         labels = {}
         numeric = sparse.issparse(X) or tables.plain_numbers(X) is not None
         for j, raw in enumerate([] if numeric else split(X)):
             with suppress(TypeError, ValueError):  # such a column does not hold labels
                 column = read_column(raw, "")
                 if column.content == "text" and not detect(column.values.drop_nulls(), ""):
-                    labels[j] = bool(_nulls(column).any())
+                    labels[j] = literal or bool(_nulls(column).any())
         return cls(labels)
 
     def cells(self, X: Table, positions: Sequence[int]) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
@@ -105,11 +104,7 @@ def plain_numbers(X: Table) -> np.ndarray | None:
     dtypes = set(X.dtypes.tolist()) if isinstance(X, pd.DataFrame) else {X.dtype}
     if sparse.issparse(X) or not all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes):
         return None
-    numbers = np.asarray(X, np.result_type(*dtypes))
-    if isinstance(X, pd.DataFrame):
-        with suppress(ValueError):  # scikit-learn would copy an array that pandas has locked
-            numbers.flags.writeable = True
-    return numbers
+    return np.asarray(X, np.result_type(*dtypes))
 
 
 def with_types(X: Table, types: tuple[str, ...]) -> Table:

@@ -1,7 +1,7 @@
 """Lending a table to other people's code, which must leave it as it was.
 
-Most code gets a copy. scikit-learn's plain estimators do not write to their input, and begin by
-turning a frame into an array, which often takes longer than their work. So they get the array.
+It gets a copy. scikit-learn's plain estimators begin by turning a frame into an array, which often
+takes longer than their work, so they get the array. Once fitted they only read, and need no copy.
 """
 
 from contextlib import nullcontext
@@ -16,10 +16,11 @@ from nestfit.data.floats import has_gaps
 from nestfit.data.tables import Table
 
 MANY_VALUES = 50_000
+_SCALERS = {"MaxAbsScaler", "MinMaxScaler", "RobustScaler", "StandardScaler"}
 _PLAIN = {  # subpackages and classes
     *("decomposition", "discriminant_analysis", "dummy", "ensemble", "linear_model"),
     *("naive_bayes", "neighbors", "neural_network", "svm", "tree"),
-    *("MaxAbsScaler", "MinMaxScaler", "RobustScaler", "StandardScaler"),
+    *_SCALERS,
 }
 
 
@@ -28,8 +29,12 @@ def lend_to_fit(model: Any, method: str, X: Table, y: Any, **keywords: Any) -> A
     if not _is_plain(model):
         return getattr(model, method)(tables.copied(X), y, **keywords)
     numbers, names = _bare(X)
+    option = "copy" if type(model).__name__ in _SCALERS else "copy_X"
+    own = {option: vars(model)[option]} if option in vars(model) else {}
+    vars(model).update(dict.fromkeys(own, False))  # it need not copy the copy
     with _checked(numbers):
-        result = getattr(model, method)(numbers, y, **keywords)
+        result = getattr(model, method)(tables.copied(numbers), y, **keywords)
+    vars(model).update(own)
     if names is not None:
         model.feature_names_in_ = np.array(names, dtype=object)
     return result

@@ -9,16 +9,16 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.preprocessing import TargetEncoder
-from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import has_fit_parameter
 
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
 from nestfit.engine.inner_folds import POSITIONS, Splitter, careful_inner_folds
 from nestfit.engine.lending import lend_to_fit
-from nestfit.engine.parts import candidates, estimators_in
+from nestfit.engine.parts import estimators_in, settings_of
 from nestfit.engine.stages import role_of
-from nestfit.engine.wrappers import LastLearner
+from nestfit.engine.wrappers import Choosy
 
 
 def call_fit(model: Any, method: str, X: Table, sample: Sample, seed: int) -> Any:
@@ -32,8 +32,13 @@ def call_fit(model: Any, method: str, X: Table, sample: Sample, seed: int) -> An
     with careful_inner_folds(parts, sample, seed):
         if sample.is_dependent:
             given[POSITIONS] = np.arange(sample.n)
+        searches = [part for part in parts if given and _swaps_parts(part)]
+        for search in searches:
+            search.estimator = Choosy(search.estimator)
         routed = _routable(parts, set(given)) if given else None
-        if "sample_weight" in given and role_of(model) != "transformer":
+        if "sample_weight" in given and routed is None and _forwards_weights(parts):
+            direct.add("sample_weight")
+        elif "sample_weight" in given and role_of(model) != "transformer":
             inside = "sample_weight" in (routed or ())
             _check_weights(_learners_among(parts) if inside else [model], inside)
         for name in given.keys() - direct - {"sample_weight", POSITIONS}:
@@ -43,7 +48,26 @@ def call_fit(model: Any, method: str, X: Table, sample: Sample, seed: int) -> An
             given.setdefault("groups", np.arange(sample.n))
         with config_context(enable_metadata_routing=bool(routed)):
             keywords = {name: given[name] for name in direct | (routed or set())}
-            return lend_to_fit(model, method, X, sample.labels, **keywords)
+            result = lend_to_fit(model, method, X, sample.labels, **keywords)
+    for part in parts if routed else ():
+        vars(part).update({k: v.estimator for k, v in vars(part).items() if type(v) is Choosy})
+    return result
+
+
+def _forwards_weights(parts: list[Any]) -> bool:
+    """Searches, votes and stacks do so without routing, which an AdaBoost in them forbids."""
+    model, *inner = parts
+    own = type(model).__module__.startswith(("sklearn.model_selection", "sklearn.ensemble"))
+    return own and bool(inner) and all(has_fit_parameter(part, "sample_weight") for part in inner)
+
+
+def _swaps_parts(part: Any) -> bool:
+    """Whether this is a search whose candidates may differ in what they ask for."""
+    settings = settings_of(part)
+    inside = estimators_in(part.estimator) if settings else {}
+    return any(
+        key in inside or key.endswith("cv") or hasattr(value, "fit") for key, value in settings
+    )
 
 
 def _parts_to_serve(model: Any) -> list[Any]:
@@ -70,29 +94,19 @@ def _check_weights(learners: list[Any], routed: bool) -> None:
 def _check_arrival(parts: list[Any], name: str, routed: set[str] | None) -> None:
     """Refuse a model in which a part would make folds without the groups, time or eras."""
 
-    def needs(part: Any) -> bool:
-        return has_fit_parameter(part, name)
-
-    def splits(part: Any) -> bool:
-        return name != "era" and isinstance(getattr(part, "cv", None), Splitter)
-
-    stranded = [
-        (parts[0], part)
-        for part in parts[1:]
-        if (needs(part) and name not in (routed or ())) or (splits(part) and routed is None)
-    ]
-    for search in parts:  # which routes to any candidate only what its own estimator asks for
-        inner = [p for _, each in candidates(search) for p in _parts_to_serve(each)]
-        if inner and not get_routing_for_object(search.estimator).consumes(
-            "fit", [name, POSITIONS]
-        ):
-            stranded += [(search, part) for part in inner if needs(part) or splits(part)]
-    for holder, part in stranded[:1]:
-        raise ValueError(
-            f"{type(holder).__name__} cannot pass {name} to the {type(part).__name__} inside it, "
-            "whose folds would then leak. Put that part before it in nf.chain, or choose among "
-            "such parts with nf.grid."
-        )
+    model = parts[0]
+    resamples = type(model).__module__.startswith("sklearn.ensemble") and routed is None
+    for part in parts[1:]:
+        # A stack's folds are never told which rows they have.
+        lost = name == "groups" and hasattr(model, "cv") and "final_estimator" in vars(part)
+        splits = name != "era" and isinstance(getattr(part, "cv", None), Splitter)
+        needs = has_fit_parameter(part, name) and name not in (routed or ())
+        if needs or (splits and (resamples or lost)):
+            raise ValueError(
+                f"{type(model).__name__} cannot pass {name} to the {type(part).__name__} inside "
+                "it, whose folds would then leak. Use nf.chain, nf.grid or a super learner to "
+                "combine them."
+            )
 
 
 def _learners_among(parts: list[Any]) -> list[Any]:
@@ -130,7 +144,7 @@ def _prepare_for_routing(parts: list[Any], routed: set[str]) -> set[str]:
             encoder.cv = Splitter(check_cv(encoder.cv))
     for part in parts if encoders or routed != {"sample_weight"} else ():
         if "final_estimator" in vars(part):
-            part.final_estimator = LastLearner(part.final_estimator)
+            part.final_estimator = Choosy(part.final_estimator)
     return {"groups"} if encoders else set()
 
 

@@ -1,6 +1,6 @@
 """Finding the estimators inside an estimator, and the library of each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
@@ -27,9 +27,9 @@ def estimators_in(estimator: Any) -> dict[str, Any]:
         prefix = path and f"{path}__"
         if isinstance(part, FrozenEstimator):
             del found[f"{prefix}estimator"]
-        for name, candidate in candidates(part):
-            for own, inner in estimators_in(candidate).items():
-                found[f"{prefix}{name}{own and '__'}{own}"] = inner
+        for j, (key, value) in enumerate(settings_of(part)):
+            for own, inner in estimators_in(value).items() if _is_estimator(value) else ():
+                found[f"{prefix}{key}[{j}]{own and '__'}{own}"] = inner
     return found
 
 
@@ -37,14 +37,12 @@ def _is_estimator(thing: Any) -> bool:
     return hasattr(thing, "get_params") and not isinstance(thing, type)
 
 
-def candidates(search: Any) -> Iterator[tuple[str, Any]]:
-    """The estimators among the settings that a search tries, each with a name."""
+def settings_of(search: Any) -> list[tuple[str, Any]]:
+    """The listed values that a search tries, each with its parameter."""
     grids = vars(search).get("param_grid") or vars(search).get("param_distributions") or []
-    settings = [
+    return [
         (key, value)
         for grid in ([grids] if isinstance(grids, Mapping) else grids)
         for key, values in grid.items()
         for value in (values if isinstance(values, list | tuple) else ())
-        if _is_estimator(value)
     ]
-    return ((f"{key}[{j}]", value) for j, (key, value) in enumerate(settings))

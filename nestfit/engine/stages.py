@@ -129,8 +129,11 @@ def offers(thing: Any, method: str) -> bool:
     if hasattr(thing, method):
         return True
     last = thing[-1] if isinstance(thing, Pipeline) else thing
-    hidden = getattr(last, "final_estimator", "absent") is None
-    return hidden and (method == "predict" or (method != "transform" and is_classifier(last)))
+    if method == "transform" or not hasattr(last, "final_estimator"):
+        return False
+    if last.final_estimator is None:
+        return method == "predict" or is_classifier(last)
+    return offers(last.final_estimator, method)
 
 
 def task_of(thing: Any, default: str = "auto") -> str:

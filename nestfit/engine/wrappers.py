@@ -5,9 +5,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
 from nestfit.data.tables import Table
+from nestfit.engine.inner_folds import POSITIONS
+from nestfit.engine.preparation import ROW_METADATA
 
 
 class _Wrapper(BaseEstimator):
@@ -42,12 +44,25 @@ class NumberedClasses(_Wrapper):
     score = ClassifierMixin.score
 
 
-class LastLearner(_Wrapper):
-    """scikit-learn's stacks hand their last learner all that was meant for their members."""
+class Choosy(_Wrapper):
+    """Asks for all the row metadata, and passes on what its estimator asks for at the time.
+
+    A search routes to each candidate what its template asks for, and a scikit-learn stack hands its
+    last learner all that was meant for its members.
+    """
 
     def fit(self, X: Table, y: np.ndarray, **given: Any) -> Self:
-        def takes(name: str) -> bool:
-            return name == "sample_weight" or has_fit_parameter(self.estimator, name)
-
-        self.estimator.fit(X, y, **{name: v for name, v in given.items() if takes(name)})
+        wanted = get_routing_for_object(self.estimator).consumes("fit", given)
+        self.estimator.fit(X, y, **{name: given[name] for name in wanted})
         return self
+
+    def set_params(self, **params: Any) -> Self:
+        self.estimator.set_params(**params)
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=self)
+        for name in (*ROW_METADATA, "era", POSITIONS):
+            request.fit.add_request(param=name, alias=True)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
