@@ -131,6 +131,15 @@ def test_weights_reach_the_learner(model, groups):
     assert fitted.score(X, y) > 0.7
 
 
+def test_a_search_over_an_adaboost_which_cannot_be_routed_to():
+    X, y = numeric_table()
+    boost = ensemble.AdaBoostRegressor(n_estimators=3, random_state=0)
+    fitted = nf.fit_model(GridSearchCV(boost, {}, cv=2), X, y, np.exp(y))
+    np.testing.assert_allclose(fitted.predict(X), boost.fit(X, y, np.exp(y)).predict(X))
+    search = GridSearchCV(Pipeline([("m", Ridge())]), {"m": [boost]}, error_score="raise")
+    assert nf.fit_model(search, X, y, groups=np.arange(120) // 4).score(X, y) > 0.3
+
+
 def test_hidden_default_learners():
     X, y = numeric_table()
     weight = np.exp(X["a"])

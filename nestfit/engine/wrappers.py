@@ -6,9 +6,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
 
 from nestfit.data.tables import Table
 from nestfit.engine.inner_folds import POSITIONS
+from nestfit.engine.parts import estimators_in
 from nestfit.engine.preparation import ROW_METADATA
 
 
@@ -52,7 +54,11 @@ class Choosy(_Wrapper):
     """
 
     def fit(self, X: Table, y: np.ndarray, **given: Any) -> Self:
-        wanted = get_routing_for_object(self.estimator).consumes("fit", given)
+        try:
+            wanted = get_routing_for_object(self.estimator).consumes("fit", given)
+        except NotImplementedError:  # it holds an AdaBoost, so it fails if it needs anything
+            parts = estimators_in(self.estimator).values()
+            wanted = {name for name in given for part in parts if has_fit_parameter(part, name)}
         self.estimator.fit(X, y, **{name: given[name] for name in wanted})
         return self
 
