@@ -34,8 +34,10 @@ LIBRARIES = {"pandas": lambda X: X, "polars": pl.from_pandas, "numpy": np.ascont
 def seconds(*rivals: Callable) -> np.ndarray:
     """Each one's best time. They take turns, so that a slow spell of the machine hits all."""
     times = []
+    gc.freeze()  # or the collection before each run would walk all the imported modules
     while len(times) < 3 or (np.sum(times) < 1 and len(times) < 40):
         times.append([timed(call)[0] for call in rivals])
+    gc.unfreeze()
     return np.min(times, axis=0)
 
 
@@ -50,10 +52,11 @@ def peak(call: Callable) -> int:
 def compare(shape: str) -> None:
     table: dict[str, dict[str, float]] = {}
     for library, convert in LIBRARIES.items():
+        gc.collect()
         for name, (ours, peer) in calls(SHAPES[shape], convert).items():
-            took, theirs = seconds(ours, peer or (lambda: None))
+            took, theirs = seconds(ours, peer) if peer else (*seconds(ours), np.nan)
             table.setdefault(name, {})[f"{library} ms"] = 1000 * took
-            table[name][f"{library} ratio"] = theirs / took if peer else np.nan
+            table[name][f"{library} ratio"] = theirs / took
     show(pd.DataFrame(table).T.rename_axis(shape), 2)
 
 
@@ -84,7 +87,6 @@ def importing() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    gc.freeze()  # or each collection between runs would walk all the imported modules
     threadpool_limits(1, "blas")  # NumPy's and SciPy's pools would fight, and time would be luck
     for part in sys.argv[1:] or [*SHAPES, "growth", "importing"]:
         compare(part) if part in SHAPES else {"growth": growth, "importing": importing}[part]()

@@ -1,4 +1,4 @@
-"""One row through a whole chain: nestfit's share of the time, apart from the learners'.
+"""One row through a whole chain: its time, beside the learners' own on the treated frame.
 
 python benchmarks/latency.py
 """
@@ -38,8 +38,7 @@ def main() -> None:
         fitted = list(getattr(model[-1], "members_", {name: model[-1]}).values())
         learners = milliseconds(lambda f=fitted, t=treated: [each.predict(t) for each in f])
         whole = milliseconds(lambda m=model: m.predict(record))
-        rows[name] = {"whole ms": whole, "learners ms": learners, "nestfit ms": whole - learners}
-        rows[name]["share"] = 1 - learners / whole
+        rows[name] = {"whole ms": whole, "learners ms": learners, "ratio": whole / learners}
     show(pd.DataFrame(rows).T, 2)
 
 

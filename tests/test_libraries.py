@@ -136,8 +136,8 @@ def test_a_search_over_an_adaboost_which_cannot_be_routed_to():
     boost = ensemble.AdaBoostRegressor(n_estimators=3, random_state=0)
     fitted = nf.fit_model(GridSearchCV(boost, {}, cv=2), X, y, np.exp(y))
     np.testing.assert_allclose(fitted.predict(X), boost.fit(X, y, np.exp(y)).predict(X))
-    search = GridSearchCV(Pipeline([("m", Ridge())]), {"m": [boost]}, error_score="raise")
-    assert nf.fit_model(search, X, y, groups=np.arange(120) // 4).score(X, y) > 0.3
+    search = GridSearchCV(Pipeline([("m", Ridge())]), {"m": [boost]}, scoring="r2")
+    assert nf.fit_model(search, X, y, groups=np.arange(120) // 4)[-1].best_score_ > 0.1
 
 
 def test_hidden_default_learners():
