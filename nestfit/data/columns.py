@@ -194,8 +194,8 @@ def _from_objects(objects: np.ndarray, name: str) -> Column:
 def _from_values(objects: np.ndarray, name: str) -> Column:
     if len(objects) and isinstance(objects[0], str):
         if len(objects) >= MANY_ROWS:
-            with suppress(TypeError, ValueError):  # all text or None
-                return _from_text(pl.Series(objects.tolist(), dtype=pl.String), name)
+            with suppress(TypeError):  # all text or None
+                return _from_text(pl.Series(objects, dtype=pl.String), name)
         with suppress(pa.ArrowTypeError):  # with any markers of missing values
             return _from_arrow(pa.array(objects, pa.large_string(), from_pandas=True), name)
     values = np.where(pd.isna(objects), np.array(None), objects).tolist()

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from nestfit.engine.graph import Node, View, substitute
 from nestfit.exceptions import StageError
 
@@ -56,6 +54,8 @@ def needed_by(targets: Iterable[Node]) -> list[Node]:
 
 
 def cut_into_waves(targets: list[Node]) -> list[list[Job]]:
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
     nodes = needed_by(targets)
     wave: dict[Node, int] = {}
     together = DisjointSet(nodes)

@@ -8,7 +8,6 @@ from typing import Any
 
 import joblib
 import numpy as np
-from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
 from sklearn.pipeline import FeatureUnion, Pipeline
@@ -26,7 +25,7 @@ from nestfit.engine.preparation import Preparation
 from nestfit.engine.stages import is_function_pair, name_of, role_of
 from nestfit.engine.steps import Holdout
 
-CONTAINERS = (Pipeline, FeatureUnion, ColumnTransformer, Composite, Holdout)
+CONTAINERS = (Pipeline, FeatureUnion, Composite, Holdout)
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,8 @@ class Handover:
 
 def watch(estimator: Any, X: Table, sample: Sample, seed: int) -> list[Handover]:
     """Fit a copy whose parts report, and return the largest handover of each."""
+    from sklearn.compose import ColumnTransformer  # slow to import
+
     copy = estimator if is_function_pair(estimator) else ready_copy(estimator, seed)
     seen: dict[tuple[str, bool], Handover] = {}
     fitting: list[tuple[str, Table]] = []  # the meta-estimators whose fit is under way
@@ -93,7 +94,9 @@ def watch(estimator: Any, X: Table, sample: Sample, seed: int) -> list[Handover]
     # What a holdout holds is never fitted on the rows that it hands on.
     apart = tuple(f"{path}__" for path, part in parts.items() if isinstance(part, Holdout))
     for path, part in parts.items():
-        skipped = isinstance(part, (*CONTAINERS, FrozenEstimator)) or is_function_pair(part)
+        skipped = isinstance(
+            part, (*CONTAINERS, ColumnTransformer, FrozenEstimator)
+        ) or is_function_pair(part)
         if not (skipped or path.startswith(apart) or not hasattr(part, "fit")):
             hooks = {"fit": on_fit, "fit_transform": on_transform}
             _report(part, path, {"_fit": on_transform} if isinstance(part, Preparation) else hooks)
