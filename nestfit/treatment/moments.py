@@ -62,21 +62,17 @@ class Moments:
         ((_, X),) = self.blocks()
         sizes = np.bincount(folds.cells, minlength=len(folds.held))
         cells = np.split(np.argsort(folds.cells, kind="stable"), np.cumsum(sizes)[:-1])
-        parts = [
-            (part.centre, part.sums())
-            for rows in cells
-            if len(rows)
-            for part in [
-                self.of(tables.take(X, rows), self.sample.take(rows), self.gaps, self.shift)
-            ]
-        ]
-        centres, sums = map(np.array, zip(*parts, strict=True))
+
+        def summed(rows: np.ndarray) -> tuple[float, np.ndarray]:
+            part = self.of(tables.take(X, rows), self.sample.take(rows), self.gaps, self.shift)
+            return part.centre, part.sums()
+
+        centres, sums = map(np.array, zip(*map(summed, filter(len, cells)), strict=True))
         for trains in [sizes > 0, *folds.trains]:
             own, rows = trains[sizes > 0], self
             if self.sample.groups is not None:  # `by_group` goes through the rows again
-                rows = self.of(
-                    X, self.sample.reweighted(1.0 * trains[folds.cells]), self.gaps, self.shift
-                )
+                sample = self.sample.reweighted(1.0 * trains[folds.cells])
+                rows = self.of(X, sample, self.gaps, self.shift)
             if self.sample.outcome.classes is None:
                 yield rows, _about_one_centre(sums[own], centres[own])
             else:
