@@ -29,10 +29,10 @@ class Missing:
     def of(cls, X: Table, *, literal: bool) -> Self:
         """`literal` says that labels mean what they say, even with no true null among them."""
         labels = {}
-        numeric = sparse.issparse(X) or tables.plain_numbers(X) is not None
-        for j, raw in enumerate([] if numeric else split(X)):
+        types = tables.column_types(X) or ["number" if X.dtype.kind in "biuf" else ""] * X.shape[1]
+        for j in (j for j, kind in enumerate(types) if kind != "number"):
             with suppress(TypeError, ValueError):  # such a column does not hold labels
-                column = read_column(raw, "")
+                column = read_column(tables.column(X, j), "")
                 if column.content == "text" and not detect(column.values.drop_nulls(), ""):
                     labels[j] = literal or bool(_nulls(column).any())
         return cls(labels)

@@ -31,9 +31,10 @@ def _number_pattern(thousands: str, point: str) -> str:
     return rf"^(?:[+\-\u2212]?{amount}|\({amount}\))$"
 
 
+_DECIMAL = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 PATTERNS = {
-    DIGITS: r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)$",
-    PLAIN: r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$",
+    DIGITS: rf"^{_DECIMAL}$",
+    PLAIN: rf"^{_DECIMAL}(?:[eE][+-]?[0-9]+)?$",
     POINT: _number_pattern(",", "."),
     COMMA: _number_pattern(".", ","),
     CLOCK: r"^(?:(-?\d+) days?,? \+?)?(\d{1,3}):(\d\d)(?::(\d\d(?:\.\d+)?))?\s?([aApP][mM])?$",

@@ -12,8 +12,6 @@ from nestfit.data.outcome import Outcome
 from nestfit.data.tables import Table, as_table
 from nestfit.data.vectors import as_numbers, as_times, ranked, read_vector
 
-NEEDS_Y = "This model requires y to be passed, but the target y is None."
-
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -28,7 +26,7 @@ class Sample:
     def outcome(self) -> Outcome:
         """y, for a stage that cannot do without it."""
         if self.y is None:
-            raise ValueError(NEEDS_Y)
+            raise ValueError("This model requires y to be passed, but the target y is None.")
         return self.y
 
     @property

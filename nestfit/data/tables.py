@@ -110,7 +110,9 @@ def plain_numbers(X: Table) -> np.ndarray | None:
 def with_types(X: Table, types: tuple[str, ...]) -> Table:
     """Restore the types that a dict, another library or a batch of nulls has lost."""
     given = column_types(X)
-    for j, (found, wanted) in enumerate(zip(given, types, strict=False) if given != types else ()):
+    if given == types:
+        return X
+    for j, (found, wanted) in enumerate(zip(given, types, strict=False)):
         if found == wanted or wanted == "other":
             continue
         values = column(X, j)

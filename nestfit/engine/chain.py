@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from nestfit.data import tables
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
-from nestfit.engine.composite import Composite, Predictor, share_input_tags
+from nestfit.engine.composite import Composite, Predictor, check_fitted, share_input_tags
 from nestfit.engine.graph import Node
 from nestfit.engine.members import HasMembers
 from nestfit.engine.outputs import as_columns, call_method, output_of, probabilities
@@ -182,7 +182,7 @@ class Chain(HasMembers, Composite):
 
     def _through(self, X: Any, last: Callable[[Any, Table], Any]) -> Any:
         """Pass X through the steps, and call `last` with the last one and its columns."""
-        self._check_fitted()
+        check_fitted(self)
         calls: list[Any] = [*(partial(columns_of, name) for name, _ in self.steps_[:-1]), last]
         for call, (_, model), schema in zip(calls, self.steps_, self.schemas_, strict=True):
             if isinstance(model, Preparation):  # which matches columns itself, and faster
@@ -220,7 +220,7 @@ class Chain(HasMembers, Composite):
 
     @available_if(lambda self: role_of(self) == "transformer")
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        self._check_fitted()
+        check_fitted(self)
         return np.array(self.output_schema_.names, dtype=object)
 
     @available_if(_last_has("predict"))

@@ -19,6 +19,12 @@ from nestfit.engine.scope import Fit, Scope
 from nestfit.engine.stages import name_of, role_of, task_of
 
 
+def check_fitted(estimator: Any) -> None:
+    """As `check_is_fitted`, and far quicker, for an estimator that records its schema."""
+    if not hasattr(estimator, "schema_"):
+        check_is_fitted(estimator)
+
+
 class Composite(BaseEstimator):
     __metadata_request__fit: ClassVar = ROW_METADATA
 
@@ -49,10 +55,6 @@ class Composite(BaseEstimator):
     def _fit(self, scope: Scope) -> Self:
         fit = scope.fit(name_of(self), self, scope.everything)
         return self._become(vars(run(scope.graph, fit.model)))
-
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "schema_"):  # which is far quicker to ask
-            check_is_fitted(self)
 
     def _become(self, fitted: dict[str, Any]) -> Self:
         """Replace the fitted attributes."""
@@ -88,7 +90,7 @@ class Predictor(Composite):
         raise NotImplementedError
 
     def _prediction(self, X: Any) -> np.ndarray:
-        self._check_fitted()
+        check_fitted(self)
         X = self.schema_.conform(X, type(self).__name__)
         with self.schema_.blaming_text(X):
             return self._predict(X)

@@ -25,7 +25,8 @@ from nestfit.engine.wrappers import NumberedClasses
 def fit_predictor(stage: Any, X: Table, sample: Sample, seed: int) -> Any:
     """A fitted copy of the stage. Rows of zero weight are left out, so they have no influence."""
     if sample.has_weightless:
-        X, sample = tables.take(X, sample.weighty), sample.take(sample.weighty)
+        weighty = sample.weighty
+        X, sample = tables.take(X, weighty), sample.take(weighty)
     if sample.n == 0:
         raise ValueError("No training rows of positive weight are left. Use fewer folds.")
     if is_function_pair(stage):
@@ -61,9 +62,8 @@ def _fit(model: Any, X: Table, sample: Sample, seed: int) -> Any:
         if len(present) == 1:  # a fold can lack a rare class, and most classifiers then refuse
             return DummyClassifier().fit(X, sample.labels)
         library = library_of(model)
-        if library == "lightgbm" and isinstance(
-            model.class_weight, dict
-        ):  # of present classes only
+        if library == "lightgbm" and isinstance(model.class_weight, dict):
+            # It refuses a weight for a class that these rows lack.
             model.class_weight = {k: model.class_weight.get(k, 1) for k in present.tolist()}
         numbered = present.dtype.kind in "iu" and present.tolist() == list(range(len(present)))
         if library == "xgboost" and not numbered:

@@ -61,10 +61,10 @@ class Step:
     def prepare(self, asker: Scope, rows: Rows) -> Prepared:
         if rows not in self.planned or not asker.graph.share:
             scope = replace(self.scope, held_out=asker.held_out, boost=None)
-            self.planned[rows] = self._plan(scope, rows)
+            self.planned[rows] = self._by_kind(scope, rows)
         return self.planned[rows]
 
-    def _plan(self, scope: Scope, rows: Rows) -> Prepared:
+    def _by_kind(self, scope: Scope, rows: Rows) -> Prepared:
         if isinstance(self.stage, Holdout):
             return self._held_out(scope, rows)
         if role_of(self.stage) != "transformer":

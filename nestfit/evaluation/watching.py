@@ -25,8 +25,6 @@ from nestfit.engine.preparation import Preparation
 from nestfit.engine.stages import is_function_pair, name_of, role_of
 from nestfit.engine.steps import Holdout
 
-CONTAINERS = (Pipeline, FeatureUnion, Composite, Holdout)
-
 
 @dataclass(frozen=True)
 class Handover:
@@ -93,10 +91,9 @@ def watch(estimator: Any, X: Table, sample: Sample, seed: int) -> list[Handover]
         _keep_careless_folds(part, seed)
     # What a holdout holds is never fitted on the rows that it hands on.
     apart = tuple(f"{path}__" for path, part in parts.items() if isinstance(part, Holdout))
+    containers = (Pipeline, FeatureUnion, ColumnTransformer, Composite, Holdout, FrozenEstimator)
     for path, part in parts.items():
-        skipped = isinstance(
-            part, (*CONTAINERS, ColumnTransformer, FrozenEstimator)
-        ) or is_function_pair(part)
+        skipped = isinstance(part, containers) or is_function_pair(part)
         if not (skipped or path.startswith(apart) or not hasattr(part, "fit")):
             hooks = {"fit": on_fit, "fit_transform": on_transform}
             _report(part, path, {"_fit": on_transform} if isinstance(part, Preparation) else hooks)

@@ -6,12 +6,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_array
 
 from nestfit.data.floats import filled
 from nestfit.data.sample import Sample, read
 from nestfit.data.schema import Schema
 from nestfit.data.tables import plain_numbers
+from nestfit.engine.composite import check_fitted
 from nestfit.engine.preparation import ROW_METADATA
 from nestfit.engine.separation import count_units, split_off
 from nestfit.engine.splitting import seed_of
@@ -67,7 +68,8 @@ class _Booster(BaseEstimator):
         with self.schema_.blaming_text(X, "Put nf.Treatment before the booster in nf.chain."):
             X = self._numbers(X)
         if sample.weight is not None:
-            X, sample = _coarsened(X[sample.weighty]), sample.take(sample.weighty)
+            weighty = sample.weighty
+            X, sample = _coarsened(X[weighty]), sample.take(weighty)
         seed = seed_of(self.random_state)
         check = _validation_rows(sample, seed)
         if (empty := np.isnan(X[~check]).all(axis=0)).any():  # they would crash the learner
@@ -95,8 +97,7 @@ class _Booster(BaseEstimator):
 
     def _numbers(self, X: Any) -> np.ndarray:
         """The fitted columns, with infinities as missing. They may share X's memory."""
-        if not hasattr(self, "schema_"):
-            check_is_fitted(self)
+        check_fitted(self)
         X = self.schema_.conform(X, type(self).__name__)
         X = X.toarray() if sparse.issparse(X) else X
         if (numbers := plain_numbers(X)) is None:

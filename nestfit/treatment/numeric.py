@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nestfit.data import notation as notations
 from nestfit.data import tables
-from nestfit.data.sample import NEEDS_Y, Sample
+from nestfit.data.sample import Sample
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
 from nestfit.engine.folds import Folds
@@ -27,8 +27,6 @@ class NumericStep(Preparation):
 
     def _numbers_to_fit(self, X: Table, sample: Sample) -> tuple[np.ndarray, list[str], list[str]]:
         """Floats, which may be NaN or infinite, and the name and the source of each column."""
-        if sample.y is None:
-            raise ValueError(NEEDS_Y)
         schema, numbers = Schema.of(X), tables.plain_numbers(X)
         cleaner, names, sources = None, schema.names, schema.names
         if numbers is None:

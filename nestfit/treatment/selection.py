@@ -1,5 +1,6 @@
 """Keeping the columns that say something about y."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class SelectSignificant(NumericStep):
     def _fit(self, X: Table, sample: Sample, folds: Folds | None, *, cross: bool) -> Table:
         if self.significance is not None and not 0 < self.significance <= 1:
             raise ValueError(f"significance must be in (0, 1], not {self.significance!r}.")
-        sample = sample.as_task(self.task)
+        sample = replace(sample, y=sample.outcome.as_task(self.task))
         numbers, names, sources = self._numbers_to_fit(X, sample)
         rows, traits = Moments.of(numbers, sample, has_gaps(numbers)), Traits(1 / len(names))
         folds = self._folds(sample, folds) if cross else None
