@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 import runpy
@@ -68,6 +69,18 @@ def test_the_reference_has_every_public_name():
 def test_help_has_an_example(name):
     public = getattr(nf, name)
     assert ">>>" in public.__doc__ or issubclass(public, Exception)
+
+
+@pytest.mark.parametrize("name", [name for name in nf.__all__ if name[0].isupper()])
+def test_help_has_the_parameters_that_a_class_takes_and_no_others(name):
+    text = inspect.getdoc(getattr(nf, name))
+    if f"nf.{name}" not in text:  # a result or a warning, which users do not make
+        assert "Parameters\n" not in text and not hasattr(getattr(nf, name), "fit")
+        return
+    section = text.partition("Parameters\n----------\n")[2].partition("\n\n")[0]
+    entries = re.findall(r"^(\w[\w, ]*?)(?: :|$)", section, re.MULTILINE)
+    documented = {parameter for entry in entries for parameter in entry.split(", ")}
+    assert documented == set(inspect.signature(getattr(nf, name)).parameters)
 
 
 def test_docstring_examples():

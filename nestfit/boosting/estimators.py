@@ -48,8 +48,6 @@ class DatasetBoost(Composite):
         combine: float | str = "auto",
         trunk_rows: str = "auto",
         all_rows: Any = None,
-        loss: Any = "auto",
-        exposure: Any = None,
         cv: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -63,8 +61,6 @@ class DatasetBoost(Composite):
         self.combine = combine
         self.trunk_rows = trunk_rows
         self.all_rows = all_rows
-        self.loss = loss
-        self.exposure = exposure
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -214,6 +210,41 @@ class DatasetBoostRegressor(HasIntervals, Regressor, DatasetBoost):
     array([3., 1.])
     """
 
+    def __init__(
+        self,
+        trunk: Any = None,
+        branch: Any = None,
+        *,
+        new_features: Any = "auto",
+        method: str = "auto",
+        learning_rate: float | str = "auto",
+        combine: float | str = "auto",
+        trunk_rows: str = "auto",
+        all_rows: Any = None,
+        loss: Any = "auto",
+        exposure: Any = None,
+        cv: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        memory: Any = None,
+    ) -> None:
+        super().__init__(
+            trunk=trunk,
+            branch=branch,
+            new_features=new_features,
+            method=method,
+            learning_rate=learning_rate,
+            combine=combine,
+            trunk_rows=trunk_rows,
+            all_rows=all_rows,
+            cv=cv,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            memory=memory,
+        )
+        self.loss = loss
+        self.exposure = exposure
+
 
 class Baseline(Composite):
     """A model to compare dataset boosting with. `kind` is one of `BASELINES`.
@@ -244,7 +275,7 @@ class Baseline(Composite):
         return view(scope).fit("learner", learner).with_parts({})
 
     def _exposure(self) -> Any:
-        return self.model.exposure
+        return self.model._exposure()
 
     def __sklearn_tags__(self) -> Tags:
         return share_role_tags(super().__sklearn_tags__(), self.model)

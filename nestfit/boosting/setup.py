@@ -337,7 +337,7 @@ def _eras_of(
 def _callers_columns(model: Any, scope: Scope) -> tuple[Schema, list[int]]:
     """Return the caller's columns, and the positions among them of all but the exposure."""
     observed, exposed = scope.observed()
-    if model.exposure is None or exposed is None:
+    if model._exposure() is None or exposed is None:
         schema = Schema.of(scope.table)
         return schema, list(range(len(schema.names)))
     schema = Schema.of(observed.table)

@@ -150,7 +150,8 @@ def transfer_study(
         sample = replace(sample, y=replace(sample.outcome, stated=loss))
     schema = Schema.of(X)
     (chosen,) = read_metrics(metric or sample.outcome.loss.column, sample)
-    exposure = [] if model.exposure is None else schema.positions([model.exposure], "exposure")
+    column = model._exposure()
+    exposure = [] if column is None else schema.positions([column], "exposure")
     kinds = np.atleast_1d(np.array(drift, dtype=object)).tolist()
     if any(kind not in (False, True, NEW_KIND) for kind in kinds):
         raise ValueError(f'drift must be False, True, "new kind" or a list of them, not {drift!r}.')

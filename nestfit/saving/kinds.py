@@ -126,5 +126,8 @@ KINDS: dict[str, Callable[..., Any]] = {
 }
 NAMES = {kind: name for name, kind in KINDS.items()}
 
+# Fields that older files have, and that these kinds no longer take.
+RETIRED = dict.fromkeys(["stack_classifier", "dataset_boost_classifier"], ("loss", "exposure"))
+
 # An estimator's fitted attributes end in "_". These are saved too, under the names on the left.
 PRIVATE = {"output": "_output", "cleaner": "_cleaner", "scores": "_score_table"}

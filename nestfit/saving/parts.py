@@ -19,7 +19,7 @@ from nestfit.engine.deferred import Deferred
 from nestfit.exceptions import NotExportable
 from nestfit.learners.stages import Stage
 from nestfit.learners.storing import Storable
-from nestfit.saving.kinds import KINDS, NAMES, PRIVATE
+from nestfit.saving.kinds import KINDS, NAMES, PRIVATE, RETIRED
 from nestfit.treatment import Treatment, serial
 from nestfit.treatment.numeric import NumericStep
 
@@ -203,7 +203,8 @@ class Reader:
         """Build the next part."""
         thing = KINDS[part["kind"]]
         if not isfunction(thing):
-            thing = thing(**{name: self.decode(value) for name, value in part["fields"].items()})
+            fields, retired = part["fields"], RETIRED.get(part["kind"], ())
+            thing = thing(**{k: self.decode(v) for k, v in fields.items() if k not in retired})
         for name, value in part.get("fitted", {}).items():
             vars(thing)[name if _is_fitted_name(name) else PRIVATE[name]] = self.decode(value)
         if "plan" in part:

@@ -58,8 +58,6 @@ class SuperLearner(HasMembers, Composite):
         member_params: Mapping[str, Any] | None = None,
         blender: Any = "auto",
         passthrough: Any = False,
-        loss: Any = "auto",
-        exposure: Any = None,
         refit: Any = "auto",
         repeats: int = 1,
         on_error: str = "raise",
@@ -76,8 +74,6 @@ class SuperLearner(HasMembers, Composite):
         self.member_params = member_params
         self.blender = blender
         self.passthrough = passthrough
-        self.loss = loss
-        self.exposure = exposure
         self.refit = refit
         self.repeats = repeats
         self.on_error = on_error
@@ -180,10 +176,10 @@ class SuperLearner(HasMembers, Composite):
         if level_one.drops_failures or self.time_limit is not None:  # they may differ by fold
             return {}
         fits = {name: member.fit for name, member in level_one.members.items()}
-        if self.exposure is not None:
+        if (exposure := self._exposure()) is not None:
             for name, fit in fits.items():
                 alone = fit.stage if isinstance(fit.stage, Alone) else self._alone(fit.stage)
-                alone = copy(alone).set_params(loss=self.loss, exposure=self.exposure)
+                alone = copy(alone).set_params(loss=vars(self)["loss"], exposure=exposure)
                 fits[name] = level_one.scope.as_model(alone, fit)
         return fits
 
@@ -428,3 +424,44 @@ class SuperLearnerRegressor(Regressor, HasIntervals, SuperLearner):
     >>> round(stack.fit(X, X[:, 0]).weights_["ridge"], 1), stack.oof_.shape
     (1.0, (100, 2))
     """
+
+    def __init__(
+        self,
+        members: Any = None,
+        *,
+        categorical: Any = None,
+        text: Any = None,
+        monotone: Mapping[Any, int] | None = None,
+        time_limit: float | None = None,
+        member_params: Mapping[str, Any] | None = None,
+        blender: Any = "auto",
+        passthrough: Any = False,
+        loss: Any = "auto",
+        exposure: Any = None,
+        refit: Any = "auto",
+        repeats: int = 1,
+        on_error: str = "raise",
+        cv: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        memory: Any = None,
+    ) -> None:
+        super().__init__(
+            members=members,
+            categorical=categorical,
+            text=text,
+            monotone=monotone,
+            time_limit=time_limit,
+            member_params=member_params,
+            blender=blender,
+            passthrough=passthrough,
+            refit=refit,
+            repeats=repeats,
+            on_error=on_error,
+            cv=cv,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            memory=memory,
+        )
+        self.loss = loss
+        self.exposure = exposure

@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler as Scaler
 from support import assert_one_rule, numeric_table
 
 import nestfit as nf
+from nestfit.engine.composite import AloneClassifier
 from nestfit.losses import read_loss
 
 LOSSES = ["squared_error", "absolute_error", "poisson", "gamma", nf.Tweedie(1.5), nf.Quantile(0.9)]
@@ -282,7 +283,7 @@ def test_a_report_scores_members_and_the_constant_with_exposure():
         (nf.SuperLearnerRegressor(loss="huber"), "loss must be one of"),
         (nf.SuperLearnerRegressor(exposure="years"), "exposure names columns that X lacks"),
         (nf.SuperLearnerRegressor(exposure="a"), "'a' is negative"),
-        (nf.SuperLearnerClassifier(loss="poisson"), "for quantities"),
+        (AloneClassifier(Ridge(), loss="poisson"), "for quantities"),
     ],
 )
 def test_bad_losses_and_exposures(model, message):
