@@ -1,4 +1,4 @@
-"""Keeping NaN and infinities out of arrays of floats."""
+"""Sums and ratios of floats, and keeping NaN and infinities out of them."""
 
 from typing import Any
 
@@ -22,3 +22,8 @@ def filled(X: np.ndarray, fill: Any) -> np.ndarray:
 def ratio(above: Any, below: Any) -> np.ndarray:
     """Divide, with 0 where the denominator is not positive."""
     return above / np.where(below > 0, below, np.inf)
+
+
+def add_at(totals: np.ndarray, index: np.ndarray, values: np.ndarray | None) -> None:
+    """Add each value, or 1, to the total at its index. This is faster than `np.bincount`."""
+    np.add.at(totals, index, 1.0 if values is None else values.astype(float, copy=False))

@@ -54,18 +54,17 @@ class Batch:
             self.values[source] = source.array(self)
         return self.values[source]
 
-    def pieces(self, least: int = 0) -> Iterator["Batch"]:
+    def pieces(self) -> Iterator["Batch"]:
         """Runs of rows that are short enough to be worked on in the processor's cache."""
-        step = max(PIECE_ROWS, least)
-        if self.n <= step:
+        if self.n <= PIECE_ROWS:
             yield self
         else:
-            yield from (_Piece(self, start, step) for start in range(0, self.n, step))
+            yield from (_Piece(self, start) for start in range(0, self.n, PIECE_ROWS))
 
 
 class _Piece(Batch):
-    def __init__(self, whole: Batch, start: int, step: int) -> None:
-        self.whole, self.n = whole, min(step, whole.n - start)
+    def __init__(self, whole: Batch, start: int) -> None:
+        self.whole, self.n = whole, min(PIECE_ROWS, whole.n - start)
         self.local = slice(start, start + self.n)
         self.rows = slice(whole.rows.start + start, whole.rows.start + start + self.n)
 
@@ -107,6 +106,14 @@ def in_threads(
             return [futures[j].result() for j in range(len(items))]
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def flat_index(row: np.ndarray, column: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Return each (row, column)'s position in a flat table. Narrow integers are quickest."""
+    index = row.astype(np.min_scalar_type(shape[0] * shape[1]))
+    index *= shape[1]
+    np.add(index, column, out=index, casting="unsafe")
+    return index.astype(np.intp)
 
 
 @singledispatch

@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from nestfit.treatment.inputs import Batch, Key, Level, Numeric, look_up
+from nestfit.treatment.inputs import Batch, Key, Level, Numeric, flat_index, look_up
 
 FitIndex = np.ndarray | None
 
@@ -70,9 +70,7 @@ class Lookup:
     def array(self, batch: Batch, fit_index: FitIndex) -> np.ndarray:
         if fit_index is None:
             return look_up(batch[self.key], self.table[0])
-        index = np.multiply(fit_index, self.key.size, dtype=np.intp)
-        index += batch[self.key]
-        return self.table.take(index)
+        return self.table.take(flat_index(fit_index, batch[self.key], self.table.shape))
 
     def final(self) -> Self:
         return replace(self, table=self.table[:1].copy())

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from nestfit.data import notation as notations
 from nestfit.data.columns import Column, Content
 from nestfit.data.detection import Reading, detect
+from nestfit.data.floats import add_at
 from nestfit.data.levels import Matching, Vocabulary, keys_of, normalized
 from nestfit.data.sample import Sample
 from nestfit.treatment.inputs import (
@@ -217,15 +218,12 @@ class Survey:
 
     def _count(self, column: Column, batch: Batch) -> Tally:
         assert column.codes is not None
-        size = len(column.values) + 1
-        rows, weight = np.zeros((2, size))
-        for piece in batch.pieces(size):
-            codes = np.add(column.codes[piece.local], 1, dtype=np.intp)
-            if self.weight is None:
-                rows += np.bincount(codes, minlength=size)
-            else:
-                rows += np.bincount(codes, self.weight[piece.rows] > 0, size)
-                weight += np.bincount(codes, self.weight[piece.rows], size)
+        sums = np.zeros((2, len(column.values) + 1))  # the code -1, of a null, counts in the last
+        given = None if self.weight is None else self.weight[batch.rows]
+        add_at(sums[0], column.codes, None if given is None else given > 0)
+        if given is not None:
+            add_at(sums[1], column.codes, given)
+        rows, weight = np.roll(sums, 1, axis=1)
         keys = pl.Series([None], dtype=pl.String).append(keys_of(column.values))
         return Tally(keys, rows, rows if self.weight is None else weight)
 

@@ -13,11 +13,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from nestfit.data.floats import ratio
+from nestfit.data.floats import add_at, ratio
 from nestfit.data.sample import Sample
 from nestfit.folds.plan import Folds
 from nestfit.losses import Loss
-from nestfit.treatment.inputs import Batch, Key, Source
+from nestfit.treatment.inputs import Batch, Key, Source, flat_index
 
 Summands = Callable[[Batch], tuple[np.ndarray | int, Sequence[Any]]]
 
@@ -230,28 +230,28 @@ class Training:
         factor, and the sum of each centred target times each of the first `with_y` factors.
         """
         shape = (self.trains.shape[1], size)
-        length, totals = shape[0] * size, None
-        least = 2 * length * self.targets  # or adding up the pieces' sums would be the main cost
+        length, width = shape[0] * size, 1 if self.sample.y is None else self.sample.y.width
+        plain: list[np.ndarray] = []
+        by_target = [np.zeros(width * length) for _ in range(with_y)]
         no_columns = [Batch(np.empty((self.sample.n, 0)), [])]  # which spares reading a lazy table
         batches = self.source.batches(columns) if columns else no_columns
-        for batch in (piece for whole in batches for piece in whole.pieces(least)):
+        for batch in (piece for whole in batches for piece in whole.pieces()):
             position, factors = terms(batch)
-            index = np.multiply(self.cells[batch.rows], size, dtype=np.intp)
-            index += position
+            index = flat_index(self.cells[batch.rows], position, shape)
             factors = [self.weigh(factor, batch.rows) for factor in factors]
-            sums = [np.bincount(index, factor, length).reshape(shape) for factor in factors]
-            for factor in factors[:with_y]:
+            plain = plain or [np.zeros(length) for _ in factors]
+            for total, factor in zip(plain, factors, strict=True):
+                add_at(total, index, factor)
+            for total, factor in zip(by_target, factors, strict=False):
                 if self.classes is None:
                     y = self.centred(batch.rows)
-                    by_target = np.bincount(index, y if factor is None else y * factor, length)
+                    add_at(total, index, y if factor is None else y * factor)
                 else:
-                    by_class = index + length * self.sample.outcome.values[batch.rows]
-                    by_target = np.bincount(by_class, factor, length * len(self.classes))
-                sums.append(by_target.reshape(-1, *shape)[-self.targets :])
-            totals = sums if totals is None else list(map(np.add, totals, sums))
-        assert totals is not None
-        totals = [total.astype(float, copy=False) for total in totals]
-        return totals[: len(totals) - with_y], totals[len(totals) - with_y :]
+                    add_at(total, index + length * self.sample.outcome.values[batch.rows], factor)
+        return (
+            [total.reshape(shape) for total in plain],
+            [total.reshape(-1, *shape)[-self.targets :] for total in by_target],
+        )
 
     def residual(self, weight: np.ndarray, centred: np.ndarray) -> np.ndarray:
         """Turn sums of centred y in each cell into sums of (y - the fit's mean) in each fit."""
