@@ -98,18 +98,24 @@ def _equal_rows(columns: Iterable[Any], n: int, least: float) -> tuple[np.ndarra
 
     None as soon as fewer than `least` rows repeat, which on most tables takes a column or two.
     """
-    codes, chance, finest = np.zeros(n, dtype=np.int64), 1.0, 0
+    rows, codes, chance, finest = np.arange(n), np.zeros(n, dtype=np.int64), 1.0, 0
     for column in map(_series, columns):
+        if TIMES_CHANCE * chance * n * n < 1:  # any pair is beyond chance, so follow only the ties
+            tied = np.bincount(codes)[codes] > 1
+            rows, codes, column = rows[tied], codes[tied], column.take(rows[tied])
         try:
             own, values = pd.factorize(column)
         except (TypeError, NotImplementedError, UnicodeError):  # lists in cells, and the like
             own, values = pd.factorize(np.array([ascii(cell) for cell in column], dtype=object))
         codes, distinct = pd.factorize(codes * (len(values) + 1) + own + 1)
-        if n - len(distinct) < least:
+        if len(rows) - len(distinct) < least:
             return None
         chance *= _coincidence(own + 1)
         if len(values) > finest and _is_fine_grained(np.asarray(values[:100])):
             finest = len(values)
+    whole = np.arange(n, 2 * n)
+    whole[rows] = codes
+    codes = pd.factorize(whole)[0]
     # A measurement or a document that all but names its row does not come twice by chance.
     return codes, 0.0 if finest >= 0.9 * (codes.max() + 1) else chance
 
