@@ -378,8 +378,9 @@ class LogLoss(Loss):
         return log - log.mean(axis=-1, keepdims=True)
 
     def inverse(self, score: np.ndarray) -> np.ndarray:
+        score = score.copy("F" if score.shape[-1] < 8 else "C")  # NumPy is slow along a short axis
         odds = np.exp(score - score.max(axis=-1, keepdims=True))
-        return odds / odds.sum(axis=-1, keepdims=True)
+        return (odds / odds.sum(axis=-1, keepdims=True)).copy("C")
 
     def code(self, effect: np.ndarray, mean: np.ndarray, least: float = 1e-6) -> np.ndarray:
         """The log odds ratio of one class against the rest."""

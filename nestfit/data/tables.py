@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, singledispatch
 from typing import Any, Literal, TypeAlias
 
@@ -172,9 +173,13 @@ def take(X: Table, rows: np.ndarray | slice) -> Table:
     """Return the rows at these positions."""
     if isinstance(X, pd.DataFrame):
         return X.iloc[rows]
-    if isinstance(X, np.ndarray) and not isinstance(rows, slice):
-        # Along its layout, which is twice as fast as X[rows].
+    if isinstance(rows, slice):
+        return X[rows]
+    if isinstance(X, np.ndarray):  # along its layout, which is twice as fast as X[rows]
         return X.T.take(rows, axis=1).T if X.flags.fnc else X.take(rows, axis=0)
+    if isinstance(X, pl.DataFrame) and set(map(type, X.dtypes)) == {pl.Float64}:
+        with suppress(RuntimeError):  # one block of floats stays one, which no learner has to copy
+            return to_kind(take(X.to_numpy(allow_copy=False), rows), "polars", X.columns)
     return X[rows]
 
 

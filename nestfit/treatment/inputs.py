@@ -288,6 +288,17 @@ class Bin:
         return positions
 
 
+@dataclass(frozen=True)
+class Distinct:
+    """A number's sorted values, on which a curve is quick to evaluate, and each row's position."""
+
+    number: "Numeric"
+
+    def array(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        values, codes = np.unique(batch[self.number], return_inverse=True)
+        return values, codes.astype(np.min_scalar_type(len(values)))
+
+
 @dataclass(eq=False)
 class Pair:
     """Two inputs' combination: 1 plus its position among those seen at fit, or NEW."""

@@ -17,7 +17,7 @@ from nestfit.treatment.inputs import THREADED_ROWS, in_threads
 from nestfit.treatment.recipe import Label
 
 Blocks = Callable[[], Iterable[tuple[int, Any]]]  # each block's first row, and its (rows, columns)
-PIECE_VALUES = 2**17
+PIECE_VALUES = 2**16
 TYPICAL_OF = 33  # rows
 BUCKETS = 1_024  # groups are merged into this many, which leaves their sums independent
 

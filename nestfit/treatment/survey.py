@@ -68,6 +68,12 @@ class Quantity:
     sample: np.ndarray  # its values in the rows that were picked for quantiles
 
     @cached_property
+    def rising(self) -> np.ndarray:
+        """The positions in the sample of its known values, from the least to the greatest."""
+        order = np.argsort(self.sample)[: np.count_nonzero(~np.isnan(self.sample))]
+        return order.astype(np.min_scalar_type(len(self.sample)))
+
+    @cached_property
     def levels(self) -> np.ndarray | None:
         """The values in the sample, if they are few."""
         for part in (self.sample[:200], self.sample):

@@ -34,7 +34,7 @@ from nestfit.treatment.estimation.guards import (
 )
 from nestfit.treatment.estimation.shrinkage import levels_differ, smoothing_of
 from nestfit.treatment.estimation.training import Sums, Training, dot
-from nestfit.treatment.inputs import Ancestor, Batch, Level
+from nestfit.treatment.inputs import Ancestor, Batch, Distinct, Level
 from nestfit.treatment.outputs import Lookup, Output, Spline, Sum
 from nestfit.treatment.recipe import MANY_CLASSES, Context, Recipe
 from nestfit.treatment.survey import Factor, Quantity
@@ -129,8 +129,7 @@ def _splines(
 
 def _knots(quantity: Quantity, picked: np.ndarray, training: Training) -> list[np.ndarray]:
     """Return each fit's knots, at quantiles of its own training rows."""
-    order = np.argsort(quantity.sample)[: np.count_nonzero(~np.isnan(quantity.sample))]
-    x, rows = quantity.sample[order], picked[order]
+    x, rows = quantity.sample[quantity.rising], picked[quantity.rising]
     cells, weight = training.cells[rows], training.sample.weight
     live = True if weight is None else weight[rows] > 0
     knots = []
@@ -138,7 +137,8 @@ def _knots(quantity: Quantity, picked: np.ndarray, training: Training) -> list[n
         own = x[trains[cells] & live]
         if len(own) and quantity.levels is None:
             own = own[np.arange(KNOTS + 1) * (len(own) - 1) // KNOTS]
-        knots.append(np.unique(own) if len(own) else np.array([quantity.mean]))
+        own = own if len(own) else np.array([quantity.mean])
+        knots.append(own[np.append(True, own[1:] != own[:-1])])
     return knots
 
 
@@ -305,9 +305,10 @@ def _fit_joint(model: _JointModel, training: Training) -> list[Output]:
         numbers = np.empty((len(curves), len(rows)))
         for k in np.flatnonzero(training.variance[:, v, 0] > 0).tolist():
             for j, own in enumerate(curves):
-                x = batch[own[k].number][rows]
-                numbers[j] = own[k].at(x, v)
+                values, codes = batch[Distinct(own[k].number)]
+                numbers[j] = own[k].at(values, v).take(codes[rows])
                 if model.net:
+                    x = batch[own[k].number][rows]
                     bends[own[k], v] = _Bend.of(own[k], v, x, numbers[j], w)
             fits[k] = _solve(model, loss, training.target(k, v, rows), w, levels, numbers)
         return fits
