@@ -26,9 +26,9 @@ from nestfit.engine.scope import Scope
 from nestfit.folds.rows import Rows
 from nestfit.folds.separation import count_units
 from nestfit.folds.splitting import DEFAULT_FOLDS
-from nestfit.learners.adapters import BY_COLUMN
+from nestfit.learners.adapters import refers_to_columns
 from nestfit.learners.offsets import takes_offset
-from nestfit.learners.parts import estimators_in
+from nestfit.learners.parts import estimators_in, is_a
 from nestfit.learners.stages import check_stage, role_of, traits
 from nestfit.losses import Loss
 from nestfit.models.libraries import Size
@@ -49,12 +49,6 @@ FEWEST_ROWS = 12  # that an era needs for a model of its own
 LEAST_OLD_SHARE = 0.4  # with fewer old rows, the trunk knows less than the new rows do
 NESTED_FOLDS = 3  # a trunk that differs by fold takes K (K + 1) / 2 + 1 fits: 7, and not 16
 CHOICES = {"method": ("auto", "adaboost", "offset"), "trunk_rows": ("auto", "all", "old")}
-
-# Parameters by which an estimator is tied to the columns that it was written for.
-COLUMN_PARAMETERS = (
-    *("transformers", "func", "new_features", "cat_features", "categorical_feature"),
-    *BY_COLUMN,
-)
 
 
 @dataclass(frozen=True)
@@ -413,12 +407,10 @@ def all_rows_learner(trunk: Any, scope: Scope) -> Any:
     classify = scope.classes is not None
     if traits(trunk).is_function_pair or isinstance(trunk, FrozenEstimator):
         return default_learner(classify)
-    parts = estimators_in(trunk).values()
-    params = [item for part in parts for item in part.get_params(deep=False).items()]
-    tied = [value for name, value in params if name in COLUMN_PARAMETERS]
-    if any(str(value) not in ("None", "from_dtype") for value in tied) or any(
-        traits(each).is_function_pair for each in trunk.get_params().values()
-    ):
+    if any(
+        refers_to_columns(part) or (is_a(part, "preprocessing.FunctionTransformer") and part.func)
+        for part in estimators_in(trunk).values()
+    ) or any(traits(each).is_function_pair for each in trunk.get_params().values()):
         return default_learner(classify)
     if _takes_raw_columns(trunk, scope):
         return trunk

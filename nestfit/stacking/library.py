@@ -13,7 +13,7 @@ from nestfit.data.schema import Schema
 from nestfit.engine.chain import Chain, chain
 from nestfit.engine.scope import Scope
 from nestfit.folds.rows import Rows
-from nestfit.learners.adapters import BY_COLUMN
+from nestfit.learners.adapters import refers_to_columns
 from nestfit.learners.parts import estimators_in
 from nestfit.learners.stages import role_of, traits, unfitted
 from nestfit.models.booster import BoosterClassifier, BoosterRegressor
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 ALL_CODERS = ["auto", "joint", "level", "words"]
 QUICK_CODERS = ["clean", "missing", "indicator", "level", "rank", "impact", "text"]
 BOOSTERS = BoosterClassifier | BoosterRegressor
-# An estimator with one of these set refers to the raw columns.
-COLUMN_PARAMETERS = {"cat_features", "text_features", "categorical_feature", *BY_COLUMN}
 
 
 def default_booster(classify: bool) -> Any:
@@ -115,14 +113,9 @@ def needs_treatment(member: Any) -> bool:
         or traits(part).is_function_pair
         or role_of(part) == "transformer"
         or isinstance(part, Pipeline | FrozenEstimator)
-        or _refers_to_columns(part)
+        or refers_to_columns(part)
         for part in estimators_in(member).values()
     )
-
-
-def _refers_to_columns(estimator: Any) -> bool:
-    params = estimator.get_params(deep=False)
-    return any(str(params.get(name)) not in ("None", "from_dtype") for name in COLUMN_PARAMETERS)
 
 
 def _declared_columns(stack: "SuperLearner", scope: Scope) -> dict[str, Any]:

@@ -22,7 +22,11 @@ BY_PACKAGE: dict[str, type[Adapter]] = {
     "catboost": CatBoost,
     "glum": Glum,
 }
-BY_COLUMN = {name for adapter in BY_PACKAGE.values() for name in adapter.by_column}
+# Parameters that tie an estimator to the columns that it was written for.
+COLUMN_PARAMETERS = {
+    *("transformers", "new_features", "cat_features", "text_features", "categorical_feature"),
+    *(name for adapter in BY_PACKAGE.values() for name in adapter.by_column),
+}
 
 
 def adapter_of(learner: Any) -> Adapter:
@@ -31,3 +35,9 @@ def adapter_of(learner: Any) -> Adapter:
         return Functions(learner)
     packages = (base.__module__.partition(".")[0] for base in type(learner).__mro__)
     return next((BY_PACKAGE[name] for name in packages if name in BY_PACKAGE), ScikitLearn)(learner)
+
+
+def refers_to_columns(estimator: Any) -> bool:
+    """Whether one of the estimator's own parameters names columns, or has an entry for each."""
+    params = estimator.get_params(deep=False)
+    return any(str(params.get(name)) not in ("None", "from_dtype") for name in COLUMN_PARAMETERS)
