@@ -27,3 +27,8 @@ def ratio(above: Any, below: Any) -> np.ndarray:
 def add_at(totals: np.ndarray, index: np.ndarray, values: np.ndarray | None) -> None:
     """Add each value, or 1, to the total at its index. This is faster than `np.bincount`."""
     np.add.at(totals, index, 1.0 if values is None else values.astype(float, copy=False))
+
+
+def effective_rows(weight: np.ndarray) -> float:
+    """Return Kish's effective sample size: the number of equal weights that is as precise."""
+    return weight.sum() ** 2 / (weight @ weight or 1)

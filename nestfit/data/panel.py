@@ -75,10 +75,7 @@ def no_panels(settled: bool = True) -> Iterator[None]:
 
 def probe_rows(rows: np.ndarray) -> np.ndarray:
     """Return enough of these positions, at random, to hold a thousand pairs of a panel's rows."""
-    size = int(max(5_000, 50 * np.sqrt(len(rows))))
-    if len(rows) <= size:
-        return rows
-    return rows[np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))]
+    return tables.random_rows(rows, int(max(5_000, 50 * np.sqrt(len(rows)))))
 
 
 def may_have_dates(X: Table) -> bool:

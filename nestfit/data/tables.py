@@ -183,6 +183,11 @@ def take(X: Table, rows: np.ndarray | slice) -> Table:
     return X[rows]
 
 
+def random_rows(rows: np.ndarray, most: int, seed: Any = 0) -> np.ndarray:
+    """Return a random sample of these positions, in order, or all of them if they are few."""
+    return np.sort(np.random.default_rng(seed).choice(rows, min(most, len(rows)), replace=False))
+
+
 def select(X: Table, positions: Sequence[int]) -> Table:
     if isinstance(X, pd.DataFrame):
         return X.iloc[:, list(positions)]

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
-from nestfit.data.floats import filled
+from nestfit.data.floats import effective_rows, filled
 from nestfit.data.outcome import Outcome
 from nestfit.data.sample import Sample
 from nestfit.data.schema import Schema
@@ -153,7 +153,7 @@ class StagedFit:
     def trial(self, X: Table, sample: Sample, base: np.ndarray | None = None) -> Trial:
         """Train until the loss on these validation rows stops falling, and keep each round."""
         loss, y, weight = sample.outcome.loss, sample.outcome.matrix, sample.weight_or_ones
-        rows = weight.sum() ** 2 / (weight @ weight or 1) if self.rows >= FEWEST_TO_TUNE else 0
+        rows = effective_rows(weight) if self.rows >= FEWEST_TO_TUNE else 0
         events = count_events(sample.outcome.values[sample.weighted_rows])
         factor, more = self.patience
         fewest = 0 if can_judge(rows, events) else self.default_rounds

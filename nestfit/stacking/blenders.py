@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from scipy import optimize
 
+from nestfit.data.floats import effective_rows
 from nestfit.data.sample import Sample
 from nestfit.learners.stopping import evidence_of
 from nestfit.losses import Loss
@@ -30,8 +31,7 @@ class BlendTarget:
     def of(cls, sample: Sample) -> Self:
         weight = sample.weight_or_ones
         share = weight / (weight.sum() or 1)
-        size = 1 / ((share**2).sum() or np.inf)
-        return cls(sample.outcome.matrix, share, sample.outcome.loss, size)
+        return cls(sample.outcome.matrix, share, sample.outcome.loss, effective_rows(weight))
 
     def mean_loss(self, prediction: np.ndarray) -> float:
         return float(self.share @ self.loss.of(self.y, _floored(prediction, self.floor)))

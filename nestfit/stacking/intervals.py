@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted
 from nestfit.data import tables
 from nestfit.data.columns import read_column
 from nestfit.data.detection import as_prose
-from nestfit.data.floats import filled, ratio
+from nestfit.data.floats import effective_rows, filled, ratio
 from nestfit.data.outcome import Outcome
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
@@ -161,8 +161,7 @@ class ResidualQuantiles:
     @classmethod
     def of(cls, scaled: np.ndarray, prediction: np.ndarray, sample: Sample) -> Self:
         weight = sample.weight_or_ones
-        effective_rows = weight.sum() ** 2 / (weight**2).sum()
-        count = min(effective_rows, count_units(replace(sample, time=None))[0])
+        count = min(effective_rows(weight), count_units(replace(sample, time=None))[0])
         if sample.time is not None:
             scaled, weight = _as_they_may_recur(scaled, sample)
             prediction = np.tile(prediction, 2)
@@ -330,8 +329,7 @@ def _residuals(
     if not len(rows):
         return NoResiduals()
     ends = _range_of(sample.take(rows), exposed)
-    if len(rows) > MOST_ROWS:
-        rows = np.sort(np.random.default_rng(seed).choice(rows, MOST_ROWS, replace=False))
+    rows = tables.random_rows(rows, MOST_ROWS, seed)
     sample = replace(sample.take(rows), readings=None)
     values = [tables.take(value, rows) for value in compress(values, keeps)]
     nodes = list(compress(nodes, keeps))

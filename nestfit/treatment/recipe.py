@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nestfit.data.tables import random_rows
 from nestfit.treatment.estimation.shrinkage import Parent
 from nestfit.treatment.estimation.training import Training
 from nestfit.treatment.inputs import FIRST_LEVEL, MISSING, NEW, Ancestor, Level, Pair
@@ -208,7 +209,7 @@ def find_nestings(
     if len(factors) < 2:
         return {}, {}
     rng = np.random.default_rng(0)
-    rows = np.sort(rng.choice(picked, min(LOOKED_AT, len(picked)), replace=False))
+    rows = random_rows(picked, LOOKED_AT, rng)
     levels = np.array([training.positions([f.column], f.input, rows) for f in factors])
     chance = np.array([1 - ((f.weight / f.weight.sum()) ** 2).sum() for f in factors])
     distinct = np.array([f.distinct for f in factors])

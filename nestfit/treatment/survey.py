@@ -15,6 +15,7 @@ from nestfit.data.detection import Reading, detect
 from nestfit.data.floats import add_at
 from nestfit.data.levels import Matching, Vocabulary, keys_of, normalized
 from nestfit.data.sample import Sample
+from nestfit.data.tables import random_rows
 from nestfit.treatment.inputs import (
     CALENDAR,
     FIRST_LEVEL,
@@ -118,13 +119,7 @@ class Survey:
         weight, self.readings = sample.weight, sample.readings
         self.source, self.weight, self.rare_count = source, weight, rare_count
         self.targets = sample.y.targets if sample.y else 1
-        live = source.n if weight is None else np.count_nonzero(weight)
-        if live > sample_size:
-            self.picked = np.sort(np.random.default_rng(0).choice(live, sample_size, replace=False))
-        else:
-            self.picked = np.arange(live)
-        if weight is not None and live < source.n:
-            self.picked = np.flatnonzero(weight)[self.picked]
+        self.picked = random_rows(sample.weighted_rows, sample_size)
 
     def load(self, name: str) -> int:
         """Read a column that is in memory, and return its number of distinct texts, or 0."""

@@ -13,7 +13,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from nestfit.data.floats import ratio
+from nestfit.data.floats import effective_rows, ratio
 from nestfit.treatment.coders.basic import fit_prevalence
 from nestfit.treatment.estimation.backfitting import Effects, backfit
 from nestfit.treatment.estimation.guards import beside_indicators, by_majority, steadied
@@ -197,7 +197,7 @@ class _Side:
     @property
     def variety(self) -> float:
         """The number of equally common levels at which two rows would match as often."""
-        return round(float(self.weight.sum() ** 2 / (self.weight**2).sum()), 6)
+        return round(float(effective_rows(self.weight)), 6)
 
 
 def pairs(context: Context) -> Iterator[Recipe]:
