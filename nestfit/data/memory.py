@@ -2,12 +2,14 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 UNKNOWN_MEMORY = 64 * 10**9
 
 
+@cache
 def memory_limit() -> int:
     """Return the machine's memory in bytes, or the container's or shell's limit if it is less."""
     if os.name != "posix":

@@ -190,7 +190,7 @@ def random_rows(rows: np.ndarray, most: int, seed: Any = 0) -> np.ndarray:
 
 def select(X: Table, positions: Sequence[int]) -> Table:
     if isinstance(X, pd.DataFrame):
-        return X.iloc[:, list(positions)]
+        return X.take(list(positions), axis=1)
     return X[:, list(positions)]
 
 

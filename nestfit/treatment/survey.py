@@ -321,9 +321,8 @@ def _levels(
     The levels run from A to Z, after level 0, which is missing.
     """
     spellings = normalized(keys, "trimmed", form=None).fill_null("")
-    texts, level = normalized(spellings, matching), np.empty(len(keys), np.intp)
-    order = pc.sort_indices(texts.to_arrow()).to_numpy()  # twice as fast as polars' sort
-    level[order] = texts.gather(order).rle_id().to_numpy()
+    ranks = pc.rank(normalized(spellings, matching).to_arrow(), tiebreaker="dense")
+    level = ranks.to_numpy().astype(np.intp) - 1
     totals = np.bincount(level, rows)
     usual = np.empty(len(totals), np.intp)
     usual[level] = np.arange(len(keys))
