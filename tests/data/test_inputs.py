@@ -15,6 +15,7 @@ from support import LIBRARIES, line, numeric_table, raw_table, with_eras
 from xgboost import XGBClassifier
 
 import nestfit as nf
+from nestfit.data import tables
 
 TREATED = nf.chain(nf.Treatment(), Ridge())
 BOOSTED = nf.DatasetBoostRegressor(TREATED, TREATED, new_features=["late"])
@@ -298,3 +299,10 @@ def test_the_default_linear_member_ignores_the_unit_of_the_weights():
         for unit in (1e-3, 1)
     )
     assert small == pytest.approx(large)
+
+
+def test_rows_of_polars_floats_keep_their_nulls_or_stay_one_block():
+    block, rows = tables.to_kind(np.arange(8.0).reshape(4, 2), "polars"), np.array([3, 1])
+    assert tables.take(block, rows).to_numpy(allow_copy=False).tolist() == [[6, 7], [2, 3]]
+    with_null = pl.DataFrame({"x": [0.0, None, 2.0, np.inf]})
+    assert tables.take(with_null, rows)["x"].to_list() == [np.inf, None]

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from support import LIBRARIES, assert_one_rule, numeric_table, raw_table
 
 import nestfit as nf
-from nestfit.data.copies import copied_rows
+from nestfit.data.copies import copied_rows, find_copies
 from nestfit.data.sample import read
 from nestfit.folds.separation import split_off
 from nestfit.folds.splitting import make_folds
@@ -123,3 +123,9 @@ def test_a_forest_is_credited_with_rows_that_recur_but_not_with_oversampling(rep
     X, y = rng.normal(size=(300, 6))[rows], rng.normal(size=300)[rows]
     predicted = nf.SuperLearnerRegressor(["forest"]).fit(X, y).oof_[300:]
     assert (np.corrcoef(np.ravel(predicted), y[300:])[0, 1] > 0.4) == learns
+
+
+def test_rows_that_differ_only_in_the_last_of_many_columns_are_no_copies():
+    X = np.random.default_rng(0).normal(size=(100, 8))[np.arange(160) % 100]
+    X[130:, -1] += 1
+    np.testing.assert_array_equal(find_copies(X), np.r_[0:100, 0:30, 100:130])
