@@ -129,8 +129,11 @@ class Loss:
         return np.average(y, axis=0, weights=weight)
 
     def balance(self, scores: np.ndarray, share: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """The shift of the scores that brings the predictions' weighted mean to `mean`."""
-        shift = self.link(mean) - share @ scores
+        """The shift of the scores that brings the predictions' weighted mean to `mean`.
+
+        The steps are short where the predictions are nearly certain, so the scores should be close.
+        """
+        shift = np.zeros(scores.shape[1])
         for _ in range(20):
             shift += self.link(mean) - self.link(share @ self.inverse(scores + shift))
         return shift

@@ -19,7 +19,7 @@ from nestfit.data.names import safe_names
 from nestfit.data.sample import Sample
 from nestfit.folds.splitting import seed_of
 from nestfit.models.layers import dense, strongest
-from nestfit.models.staged import Matrix, Model, Objective, StagedFit
+from nestfit.models.staged import Matrix, Model, Objective, StagedFit, sampled
 from nestfit.models.trees import Trees, gains
 from nestfit.treatment.numeric import FoldFit, NumericStep
 
@@ -69,9 +69,7 @@ def choose_crosses(
     X: Matrix, objective: Objective, seed: int, usable: np.ndarray, count: int
 ) -> Crosses:
     """Cross the usable columns with the most gain in a quick booster, and let a second choose."""
-    if X.shape[0] > SAMPLED_ROWS:
-        rows = np.sort(np.random.default_rng(seed).permutation(X.shape[0])[:SAMPLED_ROWS])
-        X, objective = X[rows], objective.take(rows)
+    X, objective = sampled(X, objective, SAMPLED_ROWS, seed)
     gain = gains(X, objective, seed)
     usable = usable & (gain > 0)
     usable[usable] = [len(np.unique(column)) > 2 for column in dense(X[:, usable]).T]

@@ -1,13 +1,16 @@
 """Extremely randomized trees (Geurts and others 2006), which gain from near copies of a row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, singledispatch
+from functools import cache, cached_property, partial, singledispatch
 from typing import Any, Self
 
 import numpy as np
 
 from nestfit.data.floats import filled
+from nestfit.data.sample import Sample
+from nestfit.data.tables import Table
+from nestfit.learners.stopping import Trial
 from nestfit.losses import Loss, target_columns
 from nestfit.models.layers import blocks, dense, strongest
 from nestfit.models.staged import Learner, Matrix, Objective, StagedFit
@@ -59,12 +62,13 @@ class ExtraTrees(Learner):
             min_samples_split=SPLIT_ROWS[-1],
             max_leaf_nodes=MOST_LEAVES if len(values) > 1.5 * MOST_LEAVES else None,
         )
-        grown = [
-            tree(random_state=own).fit(values, response, weight, check_input=False).tree_
-            for own in np.random.default_rng(seed).integers(2**31, size=self.trees)
-        ]
-        forest = RandomTrees(kept, fill, **_joined(grown), **output)
-        return ForestFit(forest, np.concatenate([each.n_node_samples for each in grown]))
+        seeds = np.random.default_rng(seed).integers(2**31, size=self.trees).tolist()
+        grow = cache(partial(_grown, tree, values, response, weight))
+        return ForestFit(grow, seeds, {"columns": kept, "fill": fill, **output})
+
+
+def _grown(tree: Any, X: np.ndarray, y: np.ndarray, weight: np.ndarray, seed: int) -> Any:
+    return tree(random_state=seed).fit(X, y, weight, check_input=False).tree_
 
 
 def _problem(objective: Objective) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
@@ -174,8 +178,23 @@ class ForestFit(StagedFit):
     patience = 1, 1
     default_rounds = 3
 
-    def __init__(self, forest: RandomTrees, node_rows: np.ndarray) -> None:
-        self.forest, self.node_rows = forest, node_rows
+    def __init__(self, grow: Callable[[int], Any], seeds: list[int], fields: dict) -> None:
+        self.grow, self.seeds, self.fields = grow, seeds, fields
+        self.pruned: dict[int, RandomTrees] = {}
+
+    @cached_property
+    def grown(self) -> tuple[RandomTrees, np.ndarray]:
+        """The whole forest, and the number of rows in each of its nodes."""
+        trees = [self.grow(seed) for seed in self.seeds]
+        rows = np.concatenate([tree.n_node_samples for tree in trees])
+        return RandomTrees(**_joined(trees), **self.fields), rows
+
+    def trial(self, X: Table, sample: Sample, base: np.ndarray | None = None) -> Trial:
+        """With a third of the trees, which is enough to choose their depth and their weight."""
+        fewer = ForestFit(self.grow, self.seeds[::3], self.fields)
+        fewer.columns, fewer.rows = self.columns, self.rows
+        fewer.default_rounds = self.default_rounds
+        return StagedFit.trial(fewer, X, sample, base)
 
     def train_until(self, rounds: int) -> int:
         return min(rounds, len(SPLIT_ROWS))
@@ -185,4 +204,7 @@ class ForestFit(StagedFit):
             yield rounds, self.scorer(rounds)(X)
 
     def scorer(self, rounds: int) -> RandomTrees:
-        return self.forest.pruned(self.node_rows >= SPLIT_ROWS[rounds - 1])
+        if rounds not in self.pruned:
+            forest, rows = self.grown
+            self.pruned[rounds] = forest.pruned(rows >= SPLIT_ROWS[rounds - 1])
+        return self.pruned[rounds]

@@ -55,9 +55,10 @@ class Lasso(Linear):
 
     def _grow(self, X: Matrix, objective: Objective, seed: int, coders: np.ndarray) -> StagedFit:
         encoder = PiecewiseLinearEncoder.fit(X, objective, pieces_for(coders, self.pieces))
+        path = LassoPath(X, encoder, objective, 0.75 ** np.arange(1, 19))
         # The path begins below the least penalty that keeps every weight at 0.
-        pull = encoder.in_blocks(X, float).T @ objective.gradient(np.zeros(objective.y.shape))
-        path = LassoPath(X, encoder, objective, np.abs(pull).max() * 0.75 ** np.arange(1, 19))
+        pull = path.design.T @ objective.gradient(np.zeros(objective.y.shape))
+        path.penalties *= np.abs(pull).max()
         # The universal threshold of Donoho and Johnstone.
         threshold = np.sqrt(2 * X.shape[0] * np.log(len(encoder.source) + 1))
         path.default_rounds = max(int((path.penalties > threshold / 2).sum()), 1)
@@ -137,8 +138,7 @@ class RidgePath(StagedFit):
         self.encoder, self.objective = encoder, objective
         self.penalties, self.fixed = penalties, fixed
         self.default_rounds = int(np.count_nonzero(penalties > 3))
-        self.encoded = encoder.in_blocks(X, float)
-        self.design = hidden(self.encoded, fixed)
+        self.design = hidden(encoder.in_blocks(X, float), fixed)
         size = self.design.shape[1] + 1
         self.gram = np.zeros((size, size))
         for rows in blocks(len(self.design)):
@@ -164,8 +164,9 @@ class RidgePath(StagedFit):
             yield rounds, self.objective.score(forward(design, [_as_layer(solution)]))
 
     def scorer(self, rounds: int) -> Layers:
-        layers = [*self.fixed, _as_layer(self.solutions[rounds])]
-        return Layers.of(self.encoder, layers, self.encoded, self.objective)
+        last = _as_layer(self.solutions[rounds])
+        added = forward(self.design, [last])
+        return Layers.of(self.encoder, [*self.fixed, last], added, self.objective)
 
     def _solve(self, penalty: float) -> np.ndarray:
         """L-BFGS from the last solution, preconditioned by the Gram matrix's Cholesky factor."""

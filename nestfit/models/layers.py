@@ -142,16 +142,15 @@ class Layers:
         cls,
         encoder: PiecewiseLinearEncoder,
         layers: Sequence[Layer],
-        encoded: np.ndarray,
+        added: np.ndarray,
         objective: Objective,
     ) -> Self:
         """Convert layers from the objective's units, and bound them by the training rows' scores.
 
-        `encoded` is the encoder's output for those rows.
+        `added` has the layers' outputs for those rows, or the least and the greatest of them.
         """
         *first, (weights, bias) = [(w.astype(float), b.astype(float)) for w, b in layers]
         last = objective.unit * weights, objective.score(bias)
-        added = forward(encoded, layers)
         ends = _widened(added.min(axis=0).astype(float), added.max(axis=0).astype(float))
         low, high = objective.score(np.array(ends))
         if objective.y.shape[1] == 1 and not objective.has_base:
@@ -167,7 +166,9 @@ class Layers:
 def hidden(values: np.ndarray, layers: Sequence[Layer]) -> np.ndarray:
     """Pass values through layers that each end in a ReLU."""
     for weights, bias in layers:
-        values = np.maximum(values @ weights + bias, 0)
+        values = values @ weights
+        values += bias
+        np.maximum(values, 0, out=values)
     return values
 
 

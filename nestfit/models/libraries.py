@@ -70,12 +70,16 @@ def _long_booster(size: Size) -> Trees:
     return size.trees(0.16, 1_500, **shape, omit=NOT_CODED, settings=settings)
 
 
-def _network(widths: tuple[int, ...], rate: float, sparsity: float) -> Callable[[Size], Network]:
-    def make(size: Size) -> Network:
-        rounds = round((80 if size.rows < LARGE else 50) / size.pace)
-        return Network(widths, rate, sparsity=sparsity, max_rounds=rounds, omit=NOT_FOR_NETWORKS)
+def _network(size: Size, widths: tuple[int, ...], rate: float, **more: Any) -> Network:
+    rounds = round((80 if size.rows < LARGE else 50) / size.pace)
+    return Network(widths, rate, max_rounds=rounds, omit=NOT_FOR_NETWORKS, **more)
 
-    return make
+
+def _muon_network(size: Size, widths: tuple[int, ...] = (96, 64)) -> Network:
+    """Classes bear more shrinkage than a quantity, whose error counts however sure the fit is."""
+    rate, sparsity, dropout = (0.014, 0.035, 0.0) if size.width == 1 else (0.018, 0.07, 0.15)
+    inputs = {"piece_scale": 0.8, "relevance": 0.25, "sparsity": sparsity, "dropout": dropout}
+    return _network(size, widths, rate * size.pace**0.5, optimizer="muon", **inputs)
 
 
 # Every member that a stack can ask for by name. Under a time limit, the first come first.
@@ -83,12 +87,12 @@ MEMBERS: dict[str, Callable[[Size], Learner]] = {
     "booster": _booster,
     "linear": lambda size: Linear(6, omit=("words",)),
     "lasso": lambda size: Lasso(omit=("words",)),
-    "network": _network((96, 64), 0.007, sparsity=0.05),
-    "random_booster": _random_booster,
-    "forest": lambda size: ExtraTrees(round(40 / size.pace**2), omit=NOT_FOR_FORESTS),
+    "muon_network": _muon_network,
+    "forest": lambda size: ExtraTrees(round(48 / size.pace), omit=NOT_FOR_FORESTS),
     "crossed_booster": _crossed_booster,
-    "wide_network": _network((192, 128, 64), 0.004, sparsity=0.03),
-    "sparse_network": _network((128, 96), 0.01, sparsity=0.2),
+    "network": lambda size: _network(size, (96, 64), 0.007),
+    "random_booster": _random_booster,
+    "wide_network": lambda size: _muon_network(size, (192, 128)),
     "long_booster": _long_booster,
     "kernel": lambda size: Kernel(400, omit=NOT_FOR_KERNELS),
 }
@@ -100,8 +104,9 @@ def _fast(size: Size) -> dict[str, Learner]:
 
 
 def _default(size: Size) -> dict[str, Learner]:
-    names = ["linear"] if size.rows < HUGE else []
-    names += ["booster", "crossed_booster", "random_booster", "forest", "network"]
+    names = ["linear", "booster", "crossed_booster", "forest", "network", "muon_network"]
+    if size.rows >= HUGE:  # where these two add next to nothing
+        names = [name for name in names if name not in ("linear", "network")]
     if size.columns > WIDE * size.rows:
         names.append("lasso")
     return {name: MEMBERS[name](size) for name in names}

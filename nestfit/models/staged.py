@@ -19,7 +19,7 @@ from nestfit.data.floats import effective_rows, filled
 from nestfit.data.outcome import Outcome
 from nestfit.data.sample import Sample
 from nestfit.data.schema import Schema
-from nestfit.data.tables import Table, plain_numbers
+from nestfit.data.tables import Table, plain_numbers, random_rows
 from nestfit.learners.stages import Traits
 from nestfit.learners.stopping import (
     Curve,
@@ -124,6 +124,12 @@ class Objective:
         prediction = self.loss.inverse(self.start[rows] + self.unit * added)
         slope = self.loss.link_slope(self.y[rows], prediction)
         return slope * (self.weight[rows, None] * (self.unit / self.divisor))
+
+
+def sampled(X: Matrix, objective: Objective, most: int, seed: int) -> tuple[Matrix, Objective]:
+    """The columns and the objective of at most so many random rows."""
+    rows = random_rows(np.arange(X.shape[0]), most, seed)
+    return X[rows], objective.take(rows)
 
 
 @dataclass(frozen=True)
@@ -236,7 +242,7 @@ class Learner(BaseEstimator):
                 raise ValueError(f"A {type(self).__name__} cannot obey a monotone constraint.")
         rows = sample.weighted_rows
         if len(rows) > self.most_rows:
-            rows = np.sort(np.random.default_rng(seed).permutation(rows)[: int(self.most_rows)])
+            rows = random_rows(rows, int(self.most_rows), seed)
         if len(rows) < sample.n:
             values, sample = values[rows], sample.take(rows)
             base = None if base is None else base[rows]

@@ -12,13 +12,22 @@ from scipy import sparse
 
 from nestfit.data.floats import filled
 from nestfit.losses import LOG_LOSS, SQUARED_ERROR, Tweedie
-from nestfit.models.staged import Learner, Matrix, Model, Objective, StagedFit, directions_of
+from nestfit.models.staged import (
+    Learner,
+    Matrix,
+    Model,
+    Objective,
+    StagedFit,
+    directions_of,
+    sampled,
+)
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
 THREADED_CELLS = 500_000  # on a smaller table, threads cost more than they save
 MOST_LEVELS = 256
+GAIN_ROWS = 10_000  # enough to rank the columns on
 # Lines of LightGBM's model text that prediction does not read, and which are most of its size.
 UNREAD = re.compile(r"^(tree_sizes|split_gain|leaf_weight|leaf_count|internal_\w+)=.*\n", re.M)
 
@@ -111,6 +120,7 @@ class Trees(Learner):
 
 def gains(X: Matrix, objective: Objective, seed: int, column_share: float = 1.0) -> np.ndarray:
     """How much of the loss each column removes in a few quick trees."""
+    X, objective = sampled(X, objective, GAIN_ROWS, seed)
     quick = Trees(0.2, settings={"max_bin": 63, "feature_fraction": column_share})
     fit = quick._grow(X, objective, seed, np.full(X.shape[1], ""))
     assert isinstance(fit, BoostingFit)

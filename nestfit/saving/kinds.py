@@ -32,6 +32,7 @@ from nestfit.stacking import (
     horizon,
     intervals,
     level_one,
+    second_level,
     super_learner,
     trend,
 )
@@ -95,6 +96,7 @@ KINDS: dict[str, Callable[..., Any]] = {
     "learned": staged.Model,
     "boosted_trees": trees.Forest,
     "random_trees": forest.RandomTrees,
+    "second_level": second_level.SecondLevel,
     "crosses": crosses.Crosses,
     "with_crosses": crosses.WithCrosses,
     "layers": layers.Layers,

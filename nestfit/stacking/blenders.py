@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import compress
+from itertools import compress, starmap
+from operator import mul
 from typing import Self
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from nestfit.data.floats import effective_rows
 from nestfit.data.sample import Sample
@@ -15,6 +16,7 @@ from nestfit.learners.stopping import evidence_of
 from nestfit.losses import Loss
 
 GREEDY_ROUNDS = 50
+CLOSE = 0.2  # a member whose loss is higher by this share has 1/e of the best one's prior weight
 NEGLIGIBLE = 1e-4  # a weight that is not worth running a member for
 
 
@@ -79,13 +81,16 @@ class Blend:
 
     def __call__(self, *predictions: np.ndarray) -> np.ndarray:
         """Combine the predictions of the members that have weight."""
-        floored = [_floored(prediction, self.floor) for prediction in predictions]
-        used = zip(self.weights[self.keeps], floored, strict=True)
+        weights = self.weights[self.keeps]
         if self.intercept is None:
-            total = reduce(np.add, [weight * prediction for weight, prediction in used])
+            floored = [_floored(prediction, self.floor) for prediction in predictions]
+            total = reduce(np.add, starmap(mul, zip(weights, floored, strict=True)))
             return self.loss.inverse(self.loss.link(total)) if self.loss.log_link else total  # > 0
-        scores = [weight * self.loss.link(prediction) for weight, prediction in used]
-        return self.loss.inverse(reduce(np.add, scores) + self.intercept)
+        total = reduce(np.add, starmap(mul, zip(weights, self.scores(*predictions), strict=True)))
+        return self.loss.inverse(total + self.intercept)
+
+    def scores(self, *predictions: np.ndarray) -> list[np.ndarray]:
+        return [self.loss.link(_floored(prediction, self.floor)) for prediction in predictions]
 
     def of_all(self, predictions: Sequence[np.ndarray]) -> np.ndarray:
         return self(*compress(predictions, self.keeps))
@@ -169,31 +174,33 @@ def calibrated(
     predictions: np.ndarray,
     target: BlendTarget,
     prior: np.ndarray | None = None,
-    prior_sd: float = 0.5,
+    prior_sd: float = 0.1,
 ) -> Blend:
     """Weights on the logit or linear scale, with an intercept, so the blend also recalibrates.
 
-    Normal priors keep it finite and sensible on few rows: around `prior` for the weights, with
-    standard deviation `prior_sd`, and around no shift for the intercept.
+    Normal priors keep it finite and sensible on few rows. That of the weights lies around `prior`,
+    or by default nearly equal weights for members whose losses are close. Each has the standard
+    deviation `prior_sd`, and a common factor on them has 0.5.
     """
     loss, count = target.loss, len(predictions)
-    centre = convex(predictions, target).weights if prior is None else prior
+    losses = np.array([target.mean_loss(prediction) for prediction in predictions])
+    if (least := losses.min()) <= 0 or target.size == 0:
+        return best(predictions, target)
+    centre = special.softmax(-losses / least / CLOSE) if prior is None else prior
     scores = target.scores(predictions)
     means = target.share @ scores
     scores = scores - means[:, None]
-    least = min(target.mean_loss(prediction) for prediction in predictions)
-    if least <= 0 or target.size == 0:
-        return best(predictions, target)
     dispersion, unit = loss.dispersion(least)
     start = np.append(centre, np.zeros(target.y.shape[1]))
     spread = np.append(np.full(count, prior_sd), np.full(target.y.shape[1], 2.0))
+    precision = np.linalg.inv(np.diag(spread**2) + 0.25 * np.outer(start, start)) / target.size
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
         level = centre @ means + unit * values[count:]
         blended = loss.inverse(np.tensordot(values[:count], scores, 1) + level)
         slope = target.share[:, None] * loss.link_slope(target.y, blended) / dispersion
         gradient = np.append(np.tensordot(scores, slope, 2), unit * slope.sum(axis=0))
-        pull = (values - start) / spread**2 / target.size
+        pull = precision @ (values - start)
         return target.mean_loss(blended) / dispersion + pull @ (values - start) / 2, gradient + pull
 
     bounds = [(0, None)] * count + [(None, None)] * target.y.shape[1]
@@ -226,8 +233,9 @@ def _shrunk(blend: Blend, predictions: np.ndarray, target: BlendTarget) -> Blend
         factor = max(1 - 2 * (share**2 @ (gains - gain) ** 2) / gain**2, 0) if gain > 0 else 0
         factor += (1 - factor) * target.evidence**2
     weights = np.where(blend.keeps, np.maximum(factor * blend.weights, np.finfo(float).tiny), 0)
-    scores = np.tensordot(weights, target.scores(predictions), 1)
-    return target.blend(weights, loss.balance(scores, share, mean))
+    intercept = factor * blend.intercept + (1 - factor) * loss.link(mean)
+    scores = np.tensordot(weights, target.scores(predictions), 1) + intercept
+    return target.blend(weights, intercept + loss.balance(scores, share, mean))
 
 
 BLENDERS: dict[str, Callable[[np.ndarray, BlendTarget], Blend]] = {

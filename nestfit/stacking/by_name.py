@@ -5,7 +5,7 @@ from functools import cache
 from inspect import signature
 from numbers import Integral, Real
 from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
@@ -17,7 +17,12 @@ from nestfit.models.staged import Learner
 LIBRARY_NAMES = [name or "default" for name in LIBRARIES]
 # Between them, tables of these sizes get every member that a library has.
 SIZES = [Size(rows, 1, columns=columns) for rows in (100, 10**4, 10**6) for columns in (5, 5_000)]
-RANGES = {"learning_rate": (1e-9, np.inf), "column_share": (0, 1), "leaves": (2, 2**17)}
+RANGES = {
+    "learning_rate": (1e-9, np.inf),
+    "dropout": (0, 0.9),
+    "column_share": (0, 1),
+    "leaves": (2, 2**17),
+}
 
 
 def read_members(members: Any) -> dict[str, Any]:
@@ -90,6 +95,8 @@ def _check_value(learner: Learner, key: str, parameter: str, value: Any) -> None
         wanted = f"a {'whole ' * (kind is int)}number from {least} to {most}"
         is_number = isinstance(value, Integral if kind is int else Real)
         valid = is_number and least <= float(value) <= most
+    elif get_origin(kind) is Literal:
+        wanted, valid = f"one of {listed(get_args(kind))}", value in get_args(kind)
     else:
         kind = get_origin(kind) or kind
         wanted = {bool: "True or False", dict: "a dict", Sequence: "a list"}.get(kind, str(kind))

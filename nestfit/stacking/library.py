@@ -46,6 +46,7 @@ class Library:
     treatment: Treatment | None  # that of nestfit's own learners, and of the intervals
     repeats: int  # of the folds
     rows: Rows | None = None  # those that it trains on, if there is no time for all
+    has_second_level: bool = False
 
     @classmethod
     def of(cls, stack: "SuperLearner", scope: Scope) -> Self:
@@ -80,6 +81,8 @@ class Library:
                 treatments[name] = plain
             elif columns:
                 learners[name] = _declare(unfitted(learner), columns)
+        if names & {"default", "thorough"} and not (columns.get("monotone") or scope.is_forward):
+            return cls(learners, treatments, shared, repeats, has_second_level=True)
         return cls(learners, treatments, next(iter(treatments.values()), plain), repeats)
 
     @cached_property
@@ -103,7 +106,10 @@ class Library:
         return any(isinstance(each, ExtraTrees) for each in self.learners.values())
 
     def only(self, names: list[str]) -> Self:
-        return replace(self, learners={n: each for n, each in self.learners.items() if n in names})
+        """With these members. A second level comes after all of them."""
+        learners = {name: each for name, each in self.learners.items() if name in names}
+        is_whole = len(learners) == len(self.learners)
+        return replace(self, learners=learners, has_second_level=self.has_second_level and is_whole)
 
 
 def needs_treatment(member: Any) -> bool:

@@ -35,6 +35,7 @@ from nestfit.stacking.grids import Grid
 from nestfit.stacking.intervals import HasIntervals, with_intervals
 from nestfit.stacking.level_one import LevelOne, mean_of_repeats
 from nestfit.stacking.library import Library, needs_treatment
+from nestfit.stacking.second_level import blend_with_second_level
 from nestfit.stacking.time_limit import fit_in_time
 from nestfit.treatment.treatment import Treatment
 
@@ -89,6 +90,8 @@ class SuperLearner(HasMembers, Composite):
         draw = self._draws(scope, library, library.treatment)[0]
         if self.blender == "auto" and blender == "convex" and library.shares_columns:
             fit, blend = blend_forward(level_one, draw)
+        elif self.blender == "auto" and library.has_second_level:
+            fit, blend = blend_with_second_level(level_one, draw)
         elif isinstance(blender, str):
             fit, blend = level_one.blended(blender)
         else:
@@ -346,6 +349,8 @@ class SuperLearnerClassifier(ClassifierMixin, SuperLearner):
     members_ : dict
         The fitted members that have weight. An averaged one has its fold models in `models_`.
     blender_ : the fitted blend or estimator
+    second_level_rounds_ : int
+        With "default" or "thorough": the boosting rounds that correct the blend, or 0 if none help.
     adjustments_ : list of dicts
         With `time` and built-in members: the columns by which past errors adjust the blend.
 
@@ -411,6 +416,8 @@ class SuperLearnerRegressor(Regressor, HasIntervals, SuperLearner):
     members_ : dict
         The fitted members that have weight. An averaged one has its fold models in `models_`.
     blender_ : the fitted blend or estimator
+    second_level_rounds_ : int
+        With "default" or "thorough": the boosting rounds that correct the blend, or 0 if none help.
     adjustments_ : list of dicts
         With `time` and built-in members: the columns by which past errors adjust the blend.
 
