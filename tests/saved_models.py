@@ -3,6 +3,7 @@
 import io
 import warnings
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ import nestfit as nf
 from nestfit.boosting.estimators import Baseline
 from nestfit.models.crosses import ArithmeticCrosses, CrossedTrees
 from nestfit.models.forest import ExtraTrees
-from nestfit.models.glm import Kernel, Lasso
+from nestfit.models.glm import Kernel, Lasso, Linear
+from nestfit.models.libraries import LIBRARIES
 from nestfit.models.network import Network
 from nestfit.models.trees import Trees
 from nestfit.stacking.forecasters import Forecaster
@@ -96,6 +98,18 @@ def panel():
     return nf.SuperLearnerRegressor(["linear"]).fit(rows[["shop", "day", "size"]], sales)
 
 
+def linear_library():
+    return mock.patch.dict(LIBRARIES, {None: lambda size: {"linear": Linear(2)}})
+
+
+def second_level():
+    rows = table(240)[["size", "years"]]
+    with linear_library():
+        model = nf.SuperLearnerClassifier(cv=2).fit(rows, rows["size"] * (rows["years"] - 1.25) > 0)
+    assert model.second_level_rounds_
+    return model
+
+
 def baseline():
     model = nf.DatasetBoostRegressor(quick_booster(), quick_booster(), cv=2)
     return Baseline(model, "new rows only").fit(NUMBERS, y)
@@ -132,6 +146,7 @@ CASES = {
     "frozen_trunk": frozen_trunk,
     "absent_class": absent_class,
     "baseline": baseline,
+    "second_level": second_level,
 }
 DEFAULTS = {
     "default_stack": lambda: nf.SuperLearnerRegressor(cv=2).fit(X, y),

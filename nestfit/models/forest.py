@@ -191,7 +191,7 @@ class ForestFit(StagedFit):
 
     def trial(self, X: Table, sample: Sample, base: np.ndarray | None = None) -> Trial:
         """With a third of the trees, which is enough to choose their depth and their weight."""
-        fewer = ForestFit(self.grow, self.seeds[::3], self.fields)
+        fewer = ForestFit(self.grow, self.seeds[: -(-len(self.seeds) // 3)], self.fields)
         fewer.columns, fewer.rows = self.columns, self.rows
         fewer.default_rounds = self.default_rounds
         return StagedFit.trial(fewer, X, sample, base)

@@ -210,11 +210,13 @@ def calibrated(
     weights = np.where(values[:count] > NEGLIGIBLE, values[:count], 0)
     if not weights.any():  # a constant blend still needs a member to tell it how many rows
         weights[centre.argmax()] = np.finfo(float).tiny
-    blend = target.blend(weights, (centre - weights) @ means + unit * values[count:])
-    return _shrunk(blend, predictions, target) if prior is None else blend
+    fitted = weights, (centre - weights) @ means + unit * values[count:]
+    return _shrunk(*fitted, predictions, target) if prior is None else target.blend(*fitted)
 
 
-def _shrunk(blend: Blend, predictions: np.ndarray, target: BlendTarget) -> Blend:
+def _shrunk(
+    weights: np.ndarray, intercept: np.ndarray, predictions: np.ndarray, target: BlendTarget
+) -> Blend:
     """Shrink a blend toward the constant as far as its gain may be luck, and keep y's mean.
 
     Among several members, one ranks a few events well by luck. With rare events, the factor is
@@ -222,6 +224,7 @@ def _shrunk(blend: Blend, predictions: np.ndarray, target: BlendTarget) -> Blend
     is the heuristic shrinkage of van Houwelingen and le Cessie (1990), near 1 on many rows.
     """
     loss, y, share = target.loss, target.y, target.share
+    blend = target.blend(weights, intercept)
     if loss.robust or (target.evidence == 1 and y.shape[1] == 1):
         return blend
     mean = share @ y if y.shape[1] == 1 else np.maximum(share @ y, 0.5 / target.size)
@@ -232,8 +235,8 @@ def _shrunk(blend: Blend, predictions: np.ndarray, target: BlendTarget) -> Blend
     else:
         factor = max(1 - 2 * (share**2 @ (gains - gain) ** 2) / gain**2, 0) if gain > 0 else 0
         factor += (1 - factor) * target.evidence**2
-    weights = np.where(blend.keeps, np.maximum(factor * blend.weights, np.finfo(float).tiny), 0)
-    intercept = factor * blend.intercept + (1 - factor) * loss.link(mean)
+    weights = np.where(blend.keeps, np.maximum(factor * weights, np.finfo(float).tiny), 0)
+    intercept = factor * intercept + (1 - factor) * loss.link(mean)
     scores = np.tensordot(weights, target.scores(predictions), 1) + intercept
     return target.blend(weights, intercept + loss.balance(scores, share, mean))
 

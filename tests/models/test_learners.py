@@ -12,7 +12,7 @@ from nestfit.losses import LOG_LOSS, SQUARED_ERROR, AbsoluteError, Quantile, Twe
 from nestfit.models.crosses import CrossedTrees
 from nestfit.models.forest import ExtraTrees
 from nestfit.models.glm import Kernel, Lasso, Linear
-from nestfit.models.network import Network
+from nestfit.models.network import Network, orthogonalized
 from nestfit.models.trees import Trees
 
 each_learner = pytest.mark.parametrize(
@@ -21,12 +21,13 @@ each_learner = pytest.mark.parametrize(
         Trees(0.2),
         Linear(4),
         Network((16,), pieces=4),
+        Network((16,), optimizer="muon", pieces=4, relevance=0.25),
         Kernel(50),
         Lasso(4),
         CrossedTrees(0.2),
         ExtraTrees(20),
     ],
-    ids=["trees", "linear", "network", "kernel", "lasso", "crossed trees", "forest"],
+    ids=["trees", "linear", "network", "muon", "kernel", "lasso", "crossed trees", "forest"],
 )
 LOSSES = [SQUARED_ERROR, AbsoluteError(), Quantile(0.9), Tweedie(1), Tweedie(1.5), Tweedie(2), 2, 3]
 TRAIN, HELD, OTHER = np.split(np.arange(900), [400, 650])
@@ -78,6 +79,8 @@ def test_one_stop_does_not_change_another(learner):
         scores.append([model.score(X) for model in models])
     assert models[0].rounds < models[1].rounds
     np.testing.assert_array_equal(scores[0], scores[1][::-1])
+    if isinstance(learner, ExtraTrees):  # whose trials have a third of the trees
+        learner = ExtraTrees(7)
     again = learner.start(X[TRAIN], sample.take(TRAIN), 0).model_at(models[1].rounds)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(again)).score(X), scores[0][0])
 
@@ -158,3 +161,22 @@ def test_of_very_many_rows_a_learner_may_take_a_sample(monkeypatch):
     growth, y = Linear().start(X, sample, 0), sample.outcome.matrix
     assert len(growth.design) == 100
     assert np.mean((growth.model_at(None).score(X) - y) ** 2) < 0.6 * y.var()
+
+
+@pytest.mark.parametrize("shape", [(40, 8), (8, 40)])
+def test_a_step_of_muon_keeps_the_directions_and_evens_their_sizes(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    step = left.T @ orthogonalized(left * np.geomspace(1, 10, 8) @ right) @ right.T
+    np.testing.assert_allclose(step, np.diag(np.diag(step)), atol=1e-9)
+    assert 0.6 < np.diag(step).min() < np.diag(step).max() < 1.3
+
+
+def test_dropout_hides_categories_and_no_number():
+    X, sample = problem(2)
+
+    def scores(dropout, coder):
+        network = Network((8,), dropout=dropout)
+        return network.start(X, sample, 0, coders=[coder] * 3).model_at(2).score(X)
+
+    np.testing.assert_array_equal(scores(0.5, "clean"), scores(0, "clean"))
+    assert np.abs(scores(0.5, "impact") - scores(0, "impact")).max() > 0.01

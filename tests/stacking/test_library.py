@@ -15,7 +15,7 @@ def test_the_library_is_sized_to_the_table():
     sizes = (Size(n, 1, columns=100) for n in (500, 5_000, 500_000))
     wide, middling, huge = map(LIBRARIES[None], sizes)
     assert wide.keys() - middling.keys() == {"lasso"}
-    assert middling.keys() - huge.keys() == {"linear"}
+    assert middling.keys() - huge.keys() == {"linear", "network"}
     many_classes = LIBRARIES[None](Size(5_000, 100))
     rounds = [each["booster"].max_rounds for each in (many_classes, huge, middling)]
     assert rounds == sorted(set(rounds))

@@ -91,8 +91,8 @@ def test_the_default_library_takes_raw_tables(task):
     X = X.assign(b=X["b"].mask(X.index % 7 == 0), day=pd.date_range("2024", periods=300))
     stack = nf.SuperLearnerRegressor() if task == "regression" else nf.SuperLearnerClassifier()
     assert stack.set_params(cv=3).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.5
-    boosters = ["booster", "crossed_booster", "random_booster"]
-    assert list(stack.weights_) == ["linear", *boosters, "forest", "network"]
+    trees = ["booster", "crossed_booster", "forest"]
+    assert list(stack.weights_) == ["linear", *trees, "network", "muon_network"]
 
 
 def test_the_booster_stops_on_whole_groups():
