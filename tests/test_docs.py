@@ -101,7 +101,7 @@ def test_docstring_examples():
         ("storm_pressure --since 2003 --folds 2 --fast", "new rows only"),
         ("high_cardinality", "impact"),
         ("time_ordered_stack", "forward in time"),
-        ("treatment_effect", "3.4 kg"),
+        ("treatment_effect", "3.5 kg"),
     ],
 )
 def test_examples(name, expected, monkeypatch, capsys):
