@@ -4,6 +4,7 @@ import io
 import warnings
 from functools import cache
 from unittest import mock
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from nestfit.boosting.estimators import Baseline
 from nestfit.models.crosses import ArithmeticCrosses, CrossedTrees
 from nestfit.models.forest import ExtraTrees
 from nestfit.models.glm import Kernel, Lasso, Linear
-from nestfit.models.libraries import LIBRARIES
+from nestfit.models.libraries import LIBRARIES, MEMBERS
 from nestfit.models.network import Network
 from nestfit.models.trees import Trees
 from nestfit.stacking.forecasters import Forecaster
@@ -72,6 +73,12 @@ def frozen_trunk():
     trunk = FrozenEstimator(quick_booster().fit(NUMBERS[:40][["size", "years"]], y[:40]))
     model = nf.DatasetBoostRegressor(trunk, quick_booster(), learning_rate=1, combine="average")
     return model.fit(NUMBERS[40:], y[40:])
+
+
+def imputed():
+    """The default parts, with lines in place of the members, to keep the file small."""
+    with patch.dict(MEMBERS, dict.fromkeys(MEMBERS, lambda size: Linear())):
+        return nf.DatasetBoostRegressor(all_rows=quick_booster(), cv=2).fit(NUMBERS, y)
 
 
 def absent_class():
@@ -143,6 +150,7 @@ CASES = {
     "boosted": lambda: nf.DatasetBoostRegressor(quick_booster(), quick_booster(), cv=2).fit(
         NUMBERS, y
     ),
+    "imputed": imputed,
     "frozen_trunk": frozen_trunk,
     "absent_class": absent_class,
     "baseline": baseline,

@@ -21,17 +21,24 @@ from nestfit.stacking.blenders import (
 )
 
 # The parts' prior weights, which are scaled to sum to 1 over those that are fitted. If nearly all
-# rows are old, there are two cases, with these odds.
-NEW_COLUMNS_HELP = {ALL_ROWS: 0.42, CONTROL: 0.38, IMPUTED: 0.24, OFFSET: 0.11, ADABOOST: 0.09}
-NEW_COLUMNS_ARE_NOISE = {ALL_ROWS: 0.55, TRUNK: 0.35, IMPUTED: 0.05, OFFSET: 0.05, ADABOOST: 0.05}
+# rows are old, there are two cases, with these odds: the new columns help, or they are noise.
 ODDS = (4, 1)
+BUILT_IN = {IMPUTED: 0.45, ALL_ROWS: 0.2, CONTROL: 0.18, NEW_ROWS: 0.12, ADABOOST: 0.05}
+OTHER_LEARNERS = {ALL_ROWS: 0.42, CONTROL: 0.38, OFFSET: 0.11, ADABOOST: 0.09}
+NO_OLD_ROWS = {OFFSET: 0.5, NEW_ROWS: 0.25, CONTROL: 0.2, ADABOOST: 0.05}
+NEW_COLUMNS_ARE_NOISE = {ALL_ROWS: 0.55, TRUNK: 0.35, IMPUTED: 0.05, OFFSET: 0.05, ADABOOST: 0.05}
 FEW_OLD = {ALL_ROWS: 0.55, NEW_ROWS: 0.3, IMPUTED: 0.05, OFFSET: 0.05, ADABOOST: 0.1}  # if none are
 PRIOR_SD = 0.08  # the prior's standard deviation for each weight
 MIX_PRIOR_SD = 0.25  # the same for the trunk and the adaboost branch
+SLOPE_PRIOR_SD = 0.15  # and for a calibration's slope
+BEYOND_CHANCE = 4  # a calibration's chi-squared statistic must exceed its chance value by this
 
 
 def calibration(prediction: np.ndarray, sample: Sample) -> Blend:
-    """Learn a slope and a shift, shrunk toward none by the positive-part James-Stein factor."""
+    """Learn a slope and a shift, shrunk toward none unless their gain is clearly beyond chance.
+
+    The factor is James and Stein's, with its ratio squared, so that a clear shift is kept whole.
+    """
     target = BlendTarget.of(sample)
     if target.loss.log_link and not (target.share @ target.y).any():
         # Zeros show no dispersion. This is the mean ratio under an exponential prior, if each
@@ -39,7 +46,8 @@ def calibration(prediction: np.ndarray, sample: Sample) -> Blend:
         expected = target.size * np.minimum(target.share @ prediction, 1)
         return Blend(np.ones(1), target.loss, -np.log1p(expected))
     level = _level(prediction, target)
-    full = calibrated(target.blend(np.ones(1), level)(prediction)[None], target, prior=np.ones(1))
+    levelled = target.blend(np.ones(1), level)(prediction)
+    full = calibrated(levelled[None], target, np.ones(1), SLOPE_PRIOR_SD)
     shift = full.weights * level + (0 if full.intercept is None else full.intercept)
     full = target.blend(full.weights, shift)
     before, after = target.mean_loss(prediction), target.mean_loss(full(prediction))
@@ -47,7 +55,7 @@ def calibration(prediction: np.ndarray, sample: Sample) -> Blend:
         return full if after == 0 < before else target.blend(np.ones(1))
     size = _independent_rows(target, sample, target.loss.link_slope(target.y, full(prediction)))
     statistic = 2 * size * (before - after) / target.dispersion(after)
-    factor = max(1 - max(target.y.shape[1], 2) / statistic, 0)
+    factor = max(1 - ((max(target.y.shape[1], 2) + BEYOND_CHANCE) / statistic) ** 2, 0)
     return target.blend(1 - factor + factor * full.weights, factor * shift)
 
 
@@ -98,16 +106,32 @@ def learn_blend(held_out: dict[str, np.ndarray], sample: Sample, old_share: floa
     target = replace(target, size=_independent_rows(target, sample, slopes))
     few = np.array([FEW_OLD.get(name, 0) for name in held_out])
     modes, evidence = [], []
-    for case in (NEW_COLUMNS_HELP, NEW_COLUMNS_ARE_NOISE):
+    helping = OTHER_LEARNERS if ALL_ROWS in held_out else NO_OLD_ROWS
+    for case in (BUILT_IN if IMPUTED in held_out else helping, NEW_COLUMNS_ARE_NOISE):
         many = np.array([case.get(name, 0) for name in held_out])
         prior = old_share * many + (1 - old_share) * few
         mode, log_density = _posterior_mode(scores, target, prior / prior.sum())
         modes.append(mode)
         evidence.append(log_density)
     weights = without_negligible(special.softmax(np.log(ODDS) + evidence) @ modes)
-    last = calibration(loss.inverse(np.tensordot(weights, scores, 1)), sample)
-    shift = np.zeros(target.y.shape[1]) if last.intercept is None else last.intercept
+    blended = np.tensordot(weights, scores, 1)
+    shift = old_share * _toward_trunk(blended, held_out[TRUNK], target)
+    last = calibration(loss.inverse(blended + shift), sample)
+    shift = last.weights * shift + (0 if last.intercept is None else last.intercept)
     return target.blend(weights * last.weights, shift)
+
+
+def _toward_trunk(scores: np.ndarray, trunk: np.ndarray, target: BlendTarget) -> np.ndarray:
+    """Return a shift toward the trunk's mean, as the other parts follow the new rows' chance level.
+
+    The trunk's mean lacks these rows' effects of z, so it counts less the more those explain.
+    """
+    loss, left = target.loss, target.mean_loss(trunk)
+    if loss.quantile is not None or not left > 0:  # better quantiles have another mean
+        return np.zeros(trunk.shape[1])
+    unexplained = min(target.mean_loss(loss.inverse(scores)) / left, 1)
+    mean = target.share @ loss.inverse(target.scores(trunk))
+    return unexplained * loss.balance(scores, target.share, mean)
 
 
 def _independent_rows(target: BlendTarget, sample: Sample, slopes: np.ndarray) -> float:

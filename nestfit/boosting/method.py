@@ -38,6 +38,7 @@ from nestfit.boosting.setup import (
     Setup,
     absent_outcomes,
 )
+from nestfit.boosting.surprise import fit_on_surprise
 from nestfit.boosting.weights import scaled_factors
 from nestfit.data import tables
 from nestfit.data.sample import Sample
@@ -140,7 +141,8 @@ def with_old_rows(scope: Scope, scores: Crossed, trunk: Fit, old: Rows) -> Cross
 def fit_parts(setup: Setup, scope: Scope, trunk_of: TrunkScores) -> dict[str, Crossed]:
     """Plan each part, with its held-out predictions."""
     wanted, plain = setup.parts_for(scope), setup.for_baselines(scope)
-    new = setup.split(scope).where(setup.new)
+    folded = setup.undated(setup.split(scope))
+    new = folded.where(setup.new)
 
     def t(own: Scope) -> Crossed:
         return calibrate(scope, trunk_of(own.rows))
@@ -154,14 +156,16 @@ def fit_parts(setup: Setup, scope: Scope, trunk_of: TrunkScores) -> dict[str, Cr
     if ALL_ROWS in wanted:
         parts[ALL_ROWS] = setup.flagged(plain).validate(ALL_ROWS, setup.all_rows)
     if NEW_ROWS in wanted:
-        parts[NEW_ROWS] = plain.where(setup.new).validate(NEW_ROWS, setup.all_rows)
+        parts[NEW_ROWS] = setup.undated(plain).where(setup.new).validate(NEW_ROWS, setup.all_rows)
     if CONTROL in wanted:
-        g = plain.where(setup.new).at_positions(setup.layout.old).validate(CONTROL, setup.control)
+        g = setup.undated(plain, setup.layout.old).where(setup.new).validate(CONTROL, setup.control)
         parts[CONTROL] = scope.join(ControlVariate(scope.loss), parts[NEW_ROWS], g, t(new))
-    if OFFSET in wanted:
+    if OFFSET in wanted and setup.built_in and setup.layout.new:
+        parts[OFFSET] = fit_on_surprise(setup, folded, t_of_all)
+    elif OFFSET in wanted:
         parts[OFFSET] = new.offset(t).validate("offset branch", setup.offset)
     if IMPUTED in wanted:
-        parts[IMPUTED] = fit_imputed(setup, setup.split(scope), t_of_all)
+        parts[IMPUTED] = fit_imputed(setup, folded, t_of_all)
     if ADABOOST in wanted:
         parts[ADABOOST] = fit_adaboost(setup, new, trunk_of)
     return parts

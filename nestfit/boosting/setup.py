@@ -1,6 +1,6 @@
 """Reading an estimator's options and table: the parts to fit, and their learners and columns."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -17,7 +17,7 @@ from nestfit.boosting.weights import check_rate
 from nestfit.data import tables
 from nestfit.data.missing import Missing
 from nestfit.data.names import listed
-from nestfit.data.panel import identifier_codes, identifier_in, probe_rows
+from nestfit.data.panel import dates_in, identifier_codes, identifier_in, probe_rows
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
 from nestfit.engine.chain import Chain, chain
@@ -97,7 +97,8 @@ class Setup:
     trunk: Any
     fold_trunk: Any  # the learner for trunks that lack some rows, and only make scores
     branch: Any  # the adaboost branch's learner
-    shares_treatment: bool  # whether that is the default, beside the default new-rows model
+    built_in: bool  # whether all parts are fitted, and nestfit chooses the branches' learners
+    dates: list[int]  # of an update in time, the old columns that hold dates
     offset: Any  # the offset branch's learner
     all_rows: Any  # the learner for all columns, with their nulls
     control: Any  # the same for the old columns
@@ -111,6 +112,10 @@ class Setup:
     def frozen(self) -> bool:
         """Whether the trunk is fitted already."""
         return isinstance(self.trunk, FrozenEstimator)
+
+    @property
+    def late_names(self) -> list[str]:
+        return [self.eras.schema.names[j] for j in self.layout.new]
 
     @property
     def validates(self) -> bool:
@@ -129,8 +134,8 @@ class Setup:
             left_out = CONTROL, OFFSET, IMPUTED
         elif not len(scope.weighted_rows - self.new):  # the trunk is fitted already
             left_out = (ALL_ROWS,)
-        else:  # the imputed branch is the offset branch with more rows
-            left_out = (OFFSET,) if IMPUTED in self.parts else ()
+        else:  # the imputed part learns all that the offset would
+            left_out = (OFFSET,) * (IMPUTED in self.parts)
         return tuple(part for part in self.parts if part not in left_out)
 
     def trunk_rows(self, scope: Scope) -> Rows:
@@ -164,6 +169,15 @@ class Setup:
             return scope
         return scope.without_time(groups) if few or groups is not None else scope
 
+    def undated(self, scope: Scope, positions: Sequence[int] | None = None) -> Scope:
+        """Return the scope with these columns, or all, but for dates that its folds cannot judge.
+
+        In random folds, an update would learn its few periods' levels, and extrapolate them.
+        """
+        wanted = range(len(self.eras.schema.names)) if positions is None else positions
+        kept = [j for j in wanted if scope.is_forward or j not in self.dates] or wanted
+        return scope if positions is None and len(kept) == len(wanted) else scope.at_positions(kept)
+
     def split(self, scope: Scope) -> Scope:
         """Return the scope with folds of the new rows: fewer, if each needs a trunk of its own."""
         new, rows = scope.rows & self.new, self.trunk_rows(scope)
@@ -183,7 +197,7 @@ class Setup:
 
     def adaboost_learner(self, scope: Scope) -> tuple[Scope, Any]:
         """Return the branch's columns and learner. By default it shares the new-rows model's."""
-        if not self.shares_treatment:
+        if not self.built_in:
             return scope, self.branch
         size = Size(scope.size, scope.sample.outcome.width)
         booster = size.trees(0.15, 400, omit=("indicator", "joint", "pairs"))
@@ -211,6 +225,18 @@ def _identifiers(X: Table, time: np.ndarray) -> np.ndarray | None:
         return None
     codes = 1 + identifier_codes(tables.column(X, tables.column_names(X).index(n)) for n in names)
     return codes if codes.max() > DEFAULT_FOLDS else None
+
+
+def _old_dates(scope: Scope, layout: Layout) -> list[int]:
+    """Return the positions of the time and of the other dates, if the rows have a time."""
+    sample, names = scope.whole_sample, tables.column_names(scope.table)
+    if sample.time is None:
+        return []
+    dates = {
+        sample.time_column,
+        *dates_in(tables.take(scope.table, probe_rows(np.arange(sample.n)))),
+    }
+    return [j for j, name in enumerate(names) if name in dates and j not in layout.new]
 
 
 def absent_outcomes(scope: Scope, rows: Rows) -> np.ndarray:
@@ -290,7 +316,8 @@ def _setup(model: Any, scope: Scope) -> Setup:
         fold_trunk=fold_trunk,
         # The adaboost branch is fitted for each fold, so a stack would be slow.
         branch=default_booster(is_classifier(model)) if model.branch is None else branch,
-        shares_treatment=everything and own_learners,
+        built_in=everything and own_learners,
+        dates=_old_dates(scope, layout) if frozen and everything and own_learners else [],
         offset=branch,
         all_rows=all_rows,
         control=control,

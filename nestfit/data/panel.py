@@ -103,15 +103,20 @@ def find_panel(probe: Table, n: int) -> Panel | None:
 
 def plausible_panels(probe: Table, n: int) -> list[Panel]:
     """Return a panel for each of the dates that do best at telling an identifier's rows apart."""
-    dates = {}
-    for column in _columns(probe, numbers=False):
-        seconds = seconds_in(column)
-        if seconds is None or np.isnan(seconds).mean() > MOST_UNDATED:
-            continue
-        if len(pd.factorize(seconds)[1]) >= FEWEST_TIMES:
-            dates[column.name] = seconds
+    dates = {
+        name: seconds
+        for name, seconds in dates_in(probe).items()
+        if np.isnan(seconds).mean() <= MOST_UNDATED
+        and len(pd.factorize(seconds)[1]) >= FEWEST_TIMES
+    }
     found = _keys_by_date(probe, dates, n) if dates else {}
     return [Panel(key, name) for name, key in found.items()]
+
+
+def dates_in(probe: Table) -> dict[str, np.ndarray]:
+    """Return the columns that hold dates, in seconds."""
+    read = {column.name: seconds_in(column) for column in _columns(probe, numbers=False)}
+    return {name: seconds for name, seconds in read.items() if seconds is not None}
 
 
 def identifier_in(probe: Table, time: np.ndarray, n: int) -> tuple[str, ...]:

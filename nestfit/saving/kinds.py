@@ -14,8 +14,8 @@ from sklearn.frozen import FrozenEstimator
 
 from nestfit import losses
 from nestfit.boosting import estimators as boosting
+from nestfit.boosting import imputation, method, setup, surprise
 from nestfit.boosting import intervals as era_intervals
-from nestfit.boosting import method, setup
 from nestfit.data.missing import Missing
 from nestfit.data.panel import Panel
 from nestfit.data.schema import Schema
@@ -111,6 +111,8 @@ KINDS: dict[str, Callable[..., Any]] = {
     "average": nodes.Average,
     "times_exposure": nodes.Exposed,
     "blend": blenders.Blend,
+    "surprise": surprise.Surprise,
+    "with_surprise": imputation.WithSurprise,
     "control_variate": method.ControlVariate,
     "classes_from_trunk": method.ClassesFromTrunk,
     # Prediction intervals
