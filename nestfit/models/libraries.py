@@ -75,11 +75,11 @@ def _network(size: Size, widths: tuple[int, ...], rate: float, **more: Any) -> N
     return Network(widths, rate, max_rounds=rounds, omit=NOT_FOR_NETWORKS, **more)
 
 
-def _muon_network(size: Size, widths: tuple[int, ...] = (96, 64)) -> Network:
+def _muon_network(size: Size, widths: tuple[int, ...], pieces: int) -> Network:
     """Classes bear more shrinkage than a quantity, whose error counts however sure the fit is."""
     rate, sparsity, dropout = (0.014, 0.035, 0.0) if size.width == 1 else (0.018, 0.07, 0.15)
     inputs = {"piece_scale": 0.8, "relevance": 0.25, "sparsity": sparsity, "dropout": dropout}
-    return _network(size, widths, rate * size.pace**0.5, optimizer="muon", **inputs)
+    return _network(size, widths, rate * size.pace**0.5, optimizer="muon", pieces=pieces, **inputs)
 
 
 # Every member that a stack can ask for by name. Under a time limit, the first come first.
@@ -87,12 +87,12 @@ MEMBERS: dict[str, Callable[[Size], Learner]] = {
     "booster": _booster,
     "linear": lambda size: Linear(6, omit=("words",)),
     "lasso": lambda size: Lasso(omit=("words",)),
-    "muon_network": _muon_network,
+    "muon_network": lambda size: _muon_network(size, (96, 64, 64), pieces=1),
     "forest": lambda size: ExtraTrees(round(48 / size.pace), omit=NOT_FOR_FORESTS),
     "crossed_booster": _crossed_booster,
-    "network": lambda size: _network(size, (96, 64), 0.007),
+    "network": lambda size: _network(size, (96, 64), 0.007, pieces=40),
     "random_booster": _random_booster,
-    "wide_network": lambda size: _muon_network(size, (192, 128)),
+    "wide_network": lambda size: _muon_network(size, (256, 256), pieces=16),
     "long_booster": _long_booster,
     "kernel": lambda size: Kernel(400, omit=NOT_FOR_KERNELS),
 }

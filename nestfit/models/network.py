@@ -97,7 +97,7 @@ def orthogonalized(matrix: np.ndarray) -> np.ndarray:
 class NetworkFit(StagedFit):
     """A network in training. All weights lie in one vector, so a step is a few operations on it."""
 
-    patience = 1.25, 3
+    patience = 1.4, 4
     tolerance = 1e-4
     default_rounds = 6
 
