@@ -2,8 +2,8 @@
 
 import io
 import warnings
+from contextlib import contextmanager
 from functools import cache
-from unittest import mock
 from unittest.mock import patch
 
 import numpy as np
@@ -105,8 +105,12 @@ def panel():
     return nf.SuperLearnerRegressor(["linear"]).fit(rows[["shop", "day", "size"]], sales)
 
 
+@contextmanager
 def linear_library():
-    return mock.patch.dict(LIBRARIES, {None: lambda size: {"linear": Linear(2)}})
+    """A default library that leaves work for a second level, even on a small table."""
+    only_linear = patch.dict(LIBRARIES, {None: lambda size: {"linear": Linear(2)}})
+    with only_linear, patch("nestfit.stacking.library.SECOND_LEVEL_ROWS", 0):
+        yield
 
 
 def second_level():

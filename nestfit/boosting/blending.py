@@ -23,7 +23,7 @@ from nestfit.stacking.blenders import (
 # The parts' prior weights, which are scaled to sum to 1 over those that are fitted. If nearly all
 # rows are old, there are two cases, with these odds: the new columns help, or they are noise.
 ODDS = (4, 1)
-BUILT_IN = {IMPUTED: 0.45, ALL_ROWS: 0.2, CONTROL: 0.18, NEW_ROWS: 0.12, ADABOOST: 0.05}
+BUILT_IN = {IMPUTED: 0.45, ALL_ROWS: 0.3, CONTROL: 0.15, NEW_ROWS: 0.05, ADABOOST: 0.05}
 OTHER_LEARNERS = {ALL_ROWS: 0.42, CONTROL: 0.38, OFFSET: 0.11, ADABOOST: 0.09}
 NO_OLD_ROWS = {OFFSET: 0.5, NEW_ROWS: 0.25, CONTROL: 0.2, ADABOOST: 0.05}
 NEW_COLUMNS_ARE_NOISE = {ALL_ROWS: 0.55, TRUNK: 0.35, IMPUTED: 0.05, OFFSET: 0.05, ADABOOST: 0.05}

@@ -123,7 +123,7 @@ def read_eras(X: Table, sample: Sample, new_features: Any, frozen: bool = False)
         columns = named_columns(schema, new_features)
     if sum(map(len, columns)) == len(schema.labels):
         raise ValueError(
-            f"new_features covers all {X.shape[1]} feature(s) of X. Leave some for the trunk."
+            f"All {X.shape[1]} feature(s) of X are new. Leave some for the trunk, in new_features."
         )
     labels = np.zeros(sample.n, dtype=int)
     start = 0

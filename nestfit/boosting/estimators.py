@@ -105,7 +105,8 @@ class DatasetBoostClassifier(ClassifierMixin, DatasetBoost):
     method : {"auto", "adaboost", "offset"}
         "adaboost" weights the branch's rows by the trunk's errors. "offset" starts the branch
         from the trunk's score. "auto" blends both with models of all rows and of the new rows, and
-        with a control variate: the trunk, plus what the new columns add on the new rows.
+        with a control variate: the trunk, plus what the new columns add on the new rows. With the
+        default learners, its offset branch also learns from old rows with "imputed" new columns.
     learning_rate : "auto" or float
         Of the adaboost weights. "auto" is 0.25 beside an offset branch, and otherwise chooses 0.25
         or 1 out of fold.
@@ -165,7 +166,8 @@ class DatasetBoostRegressor(HasIntervals, Regressor, DatasetBoost):
     method : {"auto", "adaboost", "offset"}
         "adaboost" weights the branch's rows by the trunk's errors. "offset" starts the branch
         from the trunk's score. "auto" blends both with models of all rows and of the new rows, and
-        with a control variate: the trunk, plus what the new columns add on the new rows.
+        with a control variate: the trunk, plus what the new columns add on the new rows. With the
+        default learners, its offset branch also learns from old rows with "imputed" new columns.
     learning_rate : "auto" or float
         Of the adaboost weights. "auto" is 0.25 beside an offset branch, and otherwise chooses 0.25
         or 1 out of fold.

@@ -61,14 +61,12 @@ def with_intervals_by_era(
     intervals = _intervals(scope, fit, fit.held_out)
     for era in reversed(range(len(eras))):
         lacked = [j for columns in eras[era:] for j in columns]
-        test = Present(layout.missing, tuple(lacked), every=False)
         if era == len(eras) - 1:
             if layout.optional:
                 continue
-            # With only some of the columns, the trunk's width is on the safe side.
-            test = layout.has_all if layout.complete else test
-            scores = trunk
+            test, scores = layout.is_like_new, trunk
         else:
+            test = Present(layout.missing, tuple(lacked), every=False)
             folds = [(held, _without(scope, each, lacked)) for held, each in trunk.folds]
             scores = scope.gather(folds, trunk.fit)
         kept = scope.at_positions(j for j in range(len(setup.eras.schema.names)) if j not in lacked)

@@ -152,13 +152,15 @@ def fit_parts(setup: Setup, scope: Scope, trunk_of: TrunkScores) -> dict[str, Cr
         scores = trunk_of(rows)
         return with_old_rows(scope, calibrate(scope, scores), scores.fit, own.rows - rows)
 
-    parts = {TRUNK: t(new)}
+    parts, of_f, of_g = {TRUNK: t(new)}, setup.all_rows, setup.control
+    if IMPUTED in wanted and setup.lean is not None:
+        of_f = of_g = setup.lean
     if ALL_ROWS in wanted:
         parts[ALL_ROWS] = setup.flagged(plain).validate(ALL_ROWS, setup.all_rows)
     if NEW_ROWS in wanted:
-        parts[NEW_ROWS] = setup.undated(plain).where(setup.new).validate(NEW_ROWS, setup.all_rows)
+        parts[NEW_ROWS] = setup.undated(plain).where(setup.new).validate(NEW_ROWS, of_f)
     if CONTROL in wanted:
-        g = setup.undated(plain, setup.layout.old).where(setup.new).validate(CONTROL, setup.control)
+        g = setup.undated(plain, setup.layout.old).where(setup.new).validate(CONTROL, of_g)
         parts[CONTROL] = scope.join(ControlVariate(scope.loss), parts[NEW_ROWS], g, t(new))
     if OFFSET in wanted and setup.built_in and setup.layout.new:
         parts[OFFSET] = fit_on_surprise(setup, folded, t_of_all)
@@ -230,8 +232,6 @@ def blend_parts(setup: Setup, scope: Scope, parts: dict[str, Crossed]) -> Fit:
     held_out, sample = {name: part.on(rows) for name, part in parts.items()}, scope.sample_of(rows)
     blend = scope.compute(blending.learn_blend, held_out, sample, setup.old_share(scope))
     fits = {name: part.fit for name, part in parts.items()}
-    if ALL_ROWS in fits:
-        fits[ALL_ROWS] = setup.if_complete(scope, fits[ALL_ROWS], fits[TRUNK])
     fit = scope.combine(blend, *fits.values())
     if ADABOOST in fits:
         fit = fit.like(fits[ADABOOST])
@@ -251,7 +251,7 @@ def fill_in_with_trunk(setup: Setup, scope: Scope, fit: Fit, trunk: Fit) -> Fit:
     if absent.any() and setup.share is None:
         filled = scope.combine(ClassesFromTrunk(tuple(absent.tolist())), filled, trunk)
     if not setup.layout.optional:
-        filled = scope.either(setup.layout.has_any, filled, trunk)
+        filled = scope.either(setup.layout.is_like_new, filled, trunk)
     return filled.like(fit)
 
 

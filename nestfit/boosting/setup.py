@@ -21,7 +21,6 @@ from nestfit.data.panel import dates_in, identifier_codes, identifier_in, probe_
 from nestfit.data.schema import Schema
 from nestfit.data.tables import Table
 from nestfit.engine.chain import Chain, chain
-from nestfit.engine.planned import Fit
 from nestfit.engine.scope import Scope
 from nestfit.folds.rows import Rows
 from nestfit.folds.separation import count_units
@@ -48,6 +47,8 @@ MAX_ERAS = 3  # each needs models of its own, so older ones are merged
 FEWEST_ROWS = 12  # that an era needs for a model of its own
 LEAST_OLD_SHARE = 0.4  # with fewer old rows, the trunk knows less than the new rows do
 NESTED_FOLDS = 3  # a trunk that differs by fold takes K (K + 1) / 2 + 1 fits: 7, and not 16
+# Beside the imputed part, the networks and forests of the new rows' two stacks add little but cost.
+LEAN_MEMBERS = ("linear", "booster", "crossed_booster")
 CHOICES = {"method": ("auto", "adaboost", "offset"), "trunk_rows": ("auto", "all", "old")}
 
 
@@ -63,12 +64,12 @@ class Layout:
     missing: Missing
 
     @property
-    def has_any(self) -> "Present":
-        return Present(self.missing, tuple(self.new), every=False)
+    def is_like_new(self) -> "Present":
+        """Whether a row has the columns that every new row had or, if there are none, any.
 
-    @property
-    def has_all(self) -> "Present":
-        return Present(self.missing, tuple(self.complete), every=True)
+        A learner that never saw a null there would take the row for an old or an average one.
+        """
+        return Present(self.missing, tuple(self.complete or self.new), every=bool(self.complete))
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Setup:
     offset: Any  # the offset branch's learner
     all_rows: Any  # the learner for all columns, with their nulls
     control: Any  # the same for the old columns
+    lean: Any  # if not None, the learner that stands in for both on the new rows, beside imputation
     alone: Any  # the learner to use if there are no old rows
     rates: tuple[float, ...]  # an adaboost branch is fitted for each
     share: float | None  # the branch's share of a plain average, if the blend is not learned
@@ -207,14 +209,6 @@ class Setup:
         """Add a column that marks the new rows, if no nulls do."""
         return scope.with_flag("is_new_era", self.new) if self.layout.flagged else scope
 
-    def if_complete(self, scope: Scope, all_rows: Fit, trunk: Fit) -> Fit:
-        """Replace the all-rows model by the trunk where a column that all new rows had is null.
-
-        The all-rows model would take that null for an old row, and give it the old base rate.
-        """
-        layout = self.layout
-        return scope.either(layout.has_all, all_rows, trunk) if layout.complete else all_rows
-
 
 def _identifiers(X: Table, time: np.ndarray) -> np.ndarray | None:
     """Return a code for each row's identifier, or None if X is no panel."""
@@ -305,6 +299,7 @@ def _setup(model: Any, scope: Scope) -> Setup:
             'allow. Give it squared error, or use method="auto" or "adaboost".'
         )
     rates = RATES[:1] if everything and offsets else RATES  # at 1, it is one more offset branch
+    lean = default_learner(is_classifier(model)).set_params(members=list(LEAN_MEMBERS))
     trunk_of_all = frozen or (model.trunk_rows == "auto" and not everything)
     return Setup(
         eras=eras,
@@ -321,6 +316,7 @@ def _setup(model: Any, scope: Scope) -> Setup:
         offset=branch,
         all_rows=all_rows,
         control=control,
+        lean=lean if model.all_rows is None else None,
         alone=branch if suits else all_rows,
         rates=rates if model.learning_rate == "auto" else (model.learning_rate,),
         share=share,

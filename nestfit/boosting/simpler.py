@@ -112,8 +112,7 @@ def _unblended(setup: Setup, scope: Scope, reason: str, wanted: Sequence[str] = 
         model, held_out = old_columns.fit(TRUNK, setup.trunk).model, trunk.held_out
     if ALL_ROWS in wanted and not (parts and setup.frozen):
         with suppress(TooFewRowsError):
-            all_rows = _one_learner(setup.flagged(scope), ALL_ROWS, setup.all_rows)
-            parts[ALL_ROWS] = setup.if_complete(scope, all_rows, trunk)
+            parts[ALL_ROWS] = _one_learner(setup.flagged(scope), ALL_ROWS, setup.all_rows)
 
     fit = fill_in_with_trunk(setup, scope, scope.average(parts.values()), trunk) if parts else trunk
     fit = fit.without_held_out()

@@ -123,6 +123,8 @@ def branch_learners(setup: Setup, scope: Scope) -> dict[str, Learner]:
 
 def mean_of(scope: Scope, name: str, learners: Mapping[str, Learner]) -> Crossed:
     """Plan the plain mean of these learners. The new rows are too few to choose weights as well."""
+    if scope.loss.quantile is not None:  # a forest estimates the mean
+        learners = {own: each for own, each in learners.items() if own != "forest"}
     members = [scope.validate(f"{name}/{own}", learner) for own, learner in learners.items()]
     return scope.join(Average(scope.loss), *members)
 

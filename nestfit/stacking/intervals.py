@@ -356,6 +356,7 @@ def _learn(
     if errors and sample.time is not None:
         horizon = Horizon.of(features, numbers, sample.time, errors)
         grown = growth(errors.ahead(sample.time), errors.power) if horizon else grown
+    if sample.time is not None:
         # Held-out rows lay beyond the range of a column that moves with time, as new rows will.
         numbers = numbers[np.abs(correlation_with(features[:, numbers], sample.time)) < MOVING]
     scale, held_out_scale = _learn_scale(features, residual / grown, sample, seed)

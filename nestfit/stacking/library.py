@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 ALL_CODERS = ["auto", "joint", "level", "words"]
 QUICK_CODERS = ["clean", "missing", "indicator", "level", "rank", "impact", "text"]
+SECOND_LEVEL_ROWS = 2_000  # on fewer, its gain on the folds is mostly what leaks between them
 BOOSTERS = BoosterClassifier | BoosterRegressor
 
 
@@ -81,7 +82,8 @@ class Library:
                 treatments[name] = plain
             elif columns:
                 learners[name] = _declare(unfitted(learner), columns)
-        if names & {"default", "thorough"} and not (columns.get("monotone") or scope.is_forward):
+        is_free = not (columns.get("monotone") or scope.is_forward)
+        if names & {"default", "thorough"} and is_free and size.rows >= SECOND_LEVEL_ROWS:
             return cls(learners, treatments, shared, repeats, has_second_level=True)
         return cls(learners, treatments, next(iter(treatments.values()), plain), repeats)
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+from saved_models import linear_library
 from support import numeric_table, with_eras
 
 import nestfit as nf
@@ -29,6 +30,13 @@ def test_an_imputation_follows_the_old_outcomes_and_none_that_is_held_out():
     late = X["late"].to_numpy()[~held]
     (drawn,) = table[:120, (table[120:] == late[120:, None]).all(axis=0)].T
     assert np.corrcoef(late[:120], drawn)[0, 1] > 0.5  # 0 without y
+
+
+def test_the_imputed_part_estimates_the_quantile_that_is_asked_for():
+    model, (table, y) = nf.DatasetBoostRegressor(loss=nf.Quantile(0.9), cv=2), numeric_table(200)
+    with linear_library():
+        losses = model.fit(with_eras(table, 0.6), y).summary_.set_index("part")["pinball"]
+    assert losses["imputed"] < losses["trunk"]
 
 
 def test_the_surprise_is_what_the_old_columns_do_not_predict():

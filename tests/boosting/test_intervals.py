@@ -37,6 +37,23 @@ def test_each_era_that_a_row_lacks_widens_its_interval(library):
     assert np.divide(widths, 2 * 1.645) == pytest.approx(np.sqrt([1, 2, 4.25]), rel=0.1)
 
 
+def test_a_row_that_lacks_one_new_column_is_no_worse_off_than_one_that_lacks_all():
+    table = X.assign(a=X["a"] + X["b"] / 10, b=X["a"])  # a late column that an old one nearly has
+    y = Y + 4 * table["b"].to_numpy()
+    hidden = with_eras(table[:N]).assign(b=table["b"].mask(X.index < N / 2))
+    model = nf.DatasetBoostRegressor(Ridge(), Ridge()).fit(hidden, y[:N])
+    partial = table[N:].assign(b=np.nan)
+    np.testing.assert_allclose(model.predict(partial), model.predict(partial.assign(late=np.nan)))
+    assert coverage(model, partial, y[N:]) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_date_without_a_trend_does_not_widen_them():
+    table = X[:N].assign(day=np.arange(N))
+    model = nf.DatasetBoostRegressor(Ridge(), Ridge())
+    model.fit(with_eras(table[:1000], 0.8), Y[:1000], time="day")
+    assert np.diff(model.predict_interval(table[1000:])).mean() < 1.3 * 2 * 1.645
+
+
 def test_counts_with_exposure():
     rng = np.random.default_rng(0)
     table = X.assign(years=rng.uniform(5, 50, len(X)))
