@@ -36,9 +36,12 @@ def over_the_lasso(seed: int) -> float:
 def calibration_slope(package: str, item: str, outcome: str, dropped: list[str]) -> float:
     X = r_table(package, item).drop(columns=dropped)
     y = X.pop(outcome)
-    folds = StratifiedKFold(5, shuffle=True, random_state=0)
-    p = cross_val_predict(nf.SuperLearnerClassifier(), X, y, cv=folds, method="predict_proba")
-    return LogisticRegression(C=1e6).fit(logit(p[:, 1:]), y).coef_.item()
+    slopes = []
+    for seed in range(10, 15):  # one draw of the folds is too noisy
+        folds = StratifiedKFold(5, shuffle=True, random_state=seed)
+        p = cross_val_predict(nf.SuperLearnerClassifier(), X, y, cv=folds, method="predict_proba")
+        slopes.append(LogisticRegression(C=1e6).fit(logit(p[:, 1:]), y).coef_.item())
+    return np.mean(slopes)
 
 
 if __name__ == "__main__":

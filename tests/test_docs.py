@@ -101,10 +101,14 @@ def test_docstring_examples():
         ("storm_pressure --since 2003 --folds 2 --fast", "new rows only"),
         ("high_cardinality", "impact"),
         ("time_ordered_stack", "forward in time"),
-        ("treatment_effect", "3.5 kg"),
     ],
 )
 def test_examples(name, expected, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", name.split())
     runpy.run_path(str(ROOT / "examples" / f"{name.split()[0]}.py"), run_name="__main__")
     assert expected in capsys.readouterr().out
+
+
+def test_the_treatment_effect_is_one_of_the_two_that_hernan_and_robins_find(capsys):
+    runpy.run_path(str(ROOT / "examples/treatment_effect.py"), run_name="__main__")
+    assert re.search(r"quitting: +3\.[45] kg", capsys.readouterr().out)

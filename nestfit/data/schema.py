@@ -68,7 +68,8 @@ class Schema:
         index = {name: j for j, name in enumerate(self.names)}
         columns = [columns] if isinstance(columns, str) else list(columns)
         for column in columns:
-            if isinstance(column, int | np.integer) and 0 <= column < len(self.labels):
+            is_number = isinstance(column, int | np.integer) and not isinstance(column, bool)
+            if is_number and 0 <= column < len(self.labels):
                 index.setdefault(str(column), int(column))
         unknown = [column for column in columns if str(column) not in index]
         if unknown:

@@ -122,7 +122,7 @@ def _treated(X: Traced, plan: Plan, fit_index: int) -> Traced:
     if prose := {part.column: 0 for part in plan.parts if isinstance(part, Terms | Style)}:
         raise NotExportable(
             f"The text coder reads {listed(prose)} as prose, which cannot be exported as ONNX "
-            "or SQL. Drop those columns, or name them in Treatment's categorical=."
+            "or SQL. Drop those columns, or name them in categorical=."
         )
     row = TracedRow(X, plan.schema.names)
     for reader in plan.readers:  # tell the self-check what each column holds

@@ -12,6 +12,7 @@ from nestfit.models.staged import Learner, Matrix, Objective, StagedFit, directi
 from nestfit.models.trees import gains
 
 WEIGHT_DECAY = 0.1
+DECIMALS = 3  # of a hidden weight. More would add nothing but length to SQL and saved files
 CATEGORICAL_CODERS = ("indicator", "missing", "impact", "joint", "words")
 
 
@@ -156,7 +157,9 @@ class NetworkFit(StagedFit):
             yield rounds, self.objective.score(forward(encoded, layers).astype(float))
 
     def scorer(self, rounds: int) -> Layers:
-        return Layers.of(self.encoder, *self.checkpoints[rounds - 1], self.objective)
+        (*first, last), extremes = self.checkpoints[rounds - 1]
+        first = [(weights.astype(float).round(DECIMALS), bias) for weights, bias in first]
+        return Layers.of(self.encoder, [*first, last], extremes, self.objective)
 
     def _as_matrices(self, vector: np.ndarray) -> list[np.ndarray]:
         """Each layer's part of the vector, as a view whose last row is the bias."""

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, singledispatch
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +30,11 @@ MOST_LEVELS = 256
 GAIN_ROWS = 10_000  # enough to rank the columns on
 # Lines of LightGBM's model text that prediction does not read, and which are most of its size.
 UNREAD = re.compile(r"^(tree_sizes|split_gain|leaf_weight|leaf_count|internal_\w+)=.*\n", re.M)
+# LightGBM's parameters that change neither the loss nor the form of the trees.
+Setting = Literal[
+    "bagging_fraction", "bagging_freq", "cat_l2", "cat_smooth", "feature_fraction", "lambda_l1",
+    "lambda_l2", "max_bin", "max_depth", "min_data_in_leaf", "min_gain_to_split",
+]  # fmt: skip
 
 
 class Trees(Learner):
@@ -51,7 +56,7 @@ class Trees(Learner):
         Behind a Treatment, those whose columns it leaves out. It splits "level" as categories.
     max_rounds : int
     settings : dict, optional
-        Any other parameters of LightGBM.
+        Values for LightGBM's parameters that are a `Setting`.
     """
 
     can_be_monotone = True
@@ -67,7 +72,7 @@ class Trees(Learner):
         random_splits: bool = False,
         omit: Sequence[str] = (),
         max_rounds: int = 2_000,
-        settings: dict[str, Any] | None = None,
+        settings: dict[Setting, float] | None = None,
     ) -> None:
         self.learning_rate = learning_rate
         self.leaves = leaves
@@ -97,7 +102,7 @@ class Trees(Learner):
         fewest = max(usual_leaf * self.leaf_share, min(usual_leaf, 2))
         if (level := objective.loss.quantile) is not None:  # a leaf needs rows on both sides
             fewest = max(fewest, min(4 / min(level, 1 - level), rows / 8))
-        settings = {
+        settings: dict[Any, Any] = {
             "learning_rate": self.learning_rate,
             "num_leaves": self.leaves or int(np.clip(self.breadth * np.sqrt(rows), 4, 127)),
             "min_data_in_leaf": int(fewest),

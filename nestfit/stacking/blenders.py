@@ -17,6 +17,7 @@ from nestfit.losses import Loss
 
 GREEDY_ROUNDS = 50
 CLOSE = 0.2  # a member whose loss is higher by this share has 1/e of the best one's prior weight
+LUCK = 3  # the chi-squared statistic at which a blend of classifiers is shrunk by half
 NEGLIGIBLE = 1e-4  # a weight that is not worth running a member for
 
 
@@ -221,7 +222,8 @@ def _shrunk(
 
     Among several members, one ranks a few events well by luck. With rare events, the factor is
     James and Stein's, from the gain over the constant and its standard error. For other classes, it
-    is the heuristic shrinkage of van Houwelingen and le Cessie (1990), near 1 on many rows.
+    is like the heuristic shrinkage of van Houwelingen and le Cessie (1990), near 1 on many rows,
+    but it is 0 only if there is no gain.
     """
     loss, y, share = target.loss, target.y, target.share
     blend = target.blend(weights, intercept)
@@ -231,7 +233,8 @@ def _shrunk(
     gains = loss.of(y, np.broadcast_to(mean, y.shape)) - loss.of(y, blend.of_all(list(predictions)))
     gain = share @ gains
     if target.evidence == 1:
-        factor = max(1 - blend.keeps.sum() / (2 * target.size * gain), 0) if gain > 0 else 0
+        chi_squared = max(2 * target.size * gain, 0)
+        factor = chi_squared / (chi_squared + LUCK)
     else:
         factor = max(1 - 2 * (share**2 @ (gains - gain) ** 2) / gain**2, 0) if gain > 0 else 0
         factor += (1 - factor) * target.evidence**2

@@ -13,6 +13,7 @@ from nestfit.data.names import listed
 from nestfit.engine.composite import named
 from nestfit.models.libraries import LIBRARIES, MEMBERS, Size
 from nestfit.models.staged import Learner
+from nestfit.treatment.coders import BUILT_IN
 
 LIBRARY_NAMES = [name or "default" for name in LIBRARIES]
 # Between them, tables of these sizes get every member that a library has.
@@ -85,24 +86,36 @@ def _check_value(learner: Learner, key: str, parameter: str, value: Any) -> None
     known = signature(type(learner)).parameters
     if parameter not in known:
         raise ValueError(f"Invalid parameter {key!r}. That member has {listed(known, len(known))}.")
-    if value is None and known[parameter].default is None:
+    kind, default = known[parameter].annotation, known[parameter].default
+    if value is None and default is None:
         return
-    kind = known[parameter].annotation
     kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
+    may_be_zero = kind is float or default == 0
+    _check_as(kind, key, value, RANGES.get(parameter, (0 if may_be_zero else 1, np.inf)))
+    if parameter == "omit" and (unknown := [each for each in value if each not in BUILT_IN]):
+        raise ValueError(
+            f"{key} takes coders, not {listed(unknown)}. Choose from "
+            f"{listed(BUILT_IN, len(BUILT_IN))}. To leave out a column, drop it from X."
+        )
+
+
+def _check_as(kind: Any, key: str, value: Any, bounds: tuple[float, float]) -> None:
+    """Raise unless the value is of this type, and its numbers lie within the bounds."""
     if kind is float or kind is int:
-        may_be_zero = kind is float or known[parameter].default == 0
-        least, most = RANGES.get(parameter, (0 if may_be_zero else 1, np.inf))
-        wanted = f"a {'whole ' * (kind is int)}number from {least} to {most}"
+        wanted = f"a {'whole ' * (kind is int)}number from {bounds[0]} to {bounds[1]}"
         is_number = isinstance(value, Integral if kind is int else Real)
-        valid = is_number and least <= float(value) <= most
+        valid = is_number and bounds[0] <= float(value) <= bounds[1]
     elif get_origin(kind) is Literal:
-        wanted, valid = f"one of {listed(get_args(kind))}", value in get_args(kind)
+        wanted, valid = f"one of {listed(get_args(kind), most=20)}", value in get_args(kind)
     else:
-        kind = get_origin(kind) or kind
-        wanted = {bool: "True or False", dict: "a dict", Sequence: "a list"}.get(kind, str(kind))
-        valid = isinstance(value, kind | np.bool_) and isinstance(value, str) == (kind is str)
+        plain = get_origin(kind) or kind
+        wanted = {bool: "True or False", dict: "a dict", Sequence: "a list"}.get(plain, str(plain))
+        valid = isinstance(value, plain | np.bool_) and isinstance(value, str) == (plain is str)
     if not valid:
         raise ValueError(f"{key} must be {wanted}, not {value!r}.")
+    if get_origin(kind) in (dict, Sequence):
+        for item in value:
+            _check_as(get_args(kind)[0], f"Each entry of {key}", item, bounds)
 
 
 def built_in_parameters(members: dict[str, Any]) -> list[str]:

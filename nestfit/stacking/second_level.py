@@ -57,20 +57,19 @@ class SecondLevel:
         return score, np.hstack([target_columns(score), *leads, numbers(X)[:, self.columns]])
 
 
-def blend_with_second_level(level_one: LevelOne, scope: Scope) -> tuple[Fit, Task]:
-    """Return the fit, and its `Blend`. `scope` has the stack's folds and the treated columns."""
+def blend_with_second_level(level_one: LevelOne, scope: Scope) -> tuple[Fit, Task, Task | int]:
+    """Return the fit, its `Blend` and its rounds. `scope` has the folds and the treated columns."""
     plain, blend = level_one.blended("calibrated")
     rows, given, drops = level_one.rows, scope.columns(), level_one.drops_failures
     if not len(rows) or len(rows - given.rows):
-        return plain, blend
+        return plain, blend, 0
     folds = [(fold.rows.mask[rows.mask], held.mask[rows.mask]) for fold, held in scope.splits()]
     table = given.on(rows), given.fit.model, scope.sample_of(rows)
     learned = scope.compute(_learn, blend, level_one.predictions, *table, folds, scope.seed)
     operator, held_out = (scope.compute(itemgetter(k), learned) for k in range(2))
     inputs = [member.fit for member in level_one.members.values()]
     fit = scope.combine(operator, *inputs, given.fit, accepts_failures=drops)
-    rounds = scope.compute(getattr, operator, "rounds")
-    return fit.with_held_out(rows, held_out).with_attributes(second_level_rounds_=rounds), blend
+    return fit.with_held_out(rows, held_out), blend, scope.compute(getattr, operator, "rounds")
 
 
 def _learn(

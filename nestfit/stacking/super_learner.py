@@ -23,6 +23,7 @@ from nestfit.engine.composite import (
     mean_of,
     share_input_tags,
 )
+from nestfit.engine.graph import Task
 from nestfit.engine.planned import Crossed, Fit
 from nestfit.engine.scope import Scope
 from nestfit.exceptions import OutOfRangeError, TooFewRowsError
@@ -88,10 +89,11 @@ class SuperLearner(HasMembers, Composite):
         blender, library = self._blender_for(scope), self._library_in_time(scope)
         level_one = self._level_one(scope, library)
         draw = self._draws(scope, library, library.treatment)[0]
+        rounds: Task | int = 0
         if self.blender == "auto" and blender == "convex" and library.shares_columns:
             fit, blend = blend_forward(level_one, draw)
         elif self.blender == "auto" and library.has_second_level:
-            fit, blend = blend_with_second_level(level_one, draw)
+            fit, blend, rounds = blend_with_second_level(level_one, draw)
         elif isinstance(blender, str):
             fit, blend = level_one.blended(blender)
         else:
@@ -100,7 +102,8 @@ class SuperLearner(HasMembers, Composite):
         crossed = list(level_one.members.values())
         fit = with_intervals(draw, fit, crossed, accepts_failures=level_one.drops_failures)
         attributes = level_one.attributes(blend, [n for n in members if n not in library.learners])
-        return fit.with_attributes(attributes).with_parts(self._parts(level_one))
+        fit = fit.with_attributes(attributes, second_level_rounds_=rounds)
+        return fit.with_parts(self._parts(level_one))
 
     def _draws(self, scope: Scope, library: Library, treatment: Treatment | None) -> list[Scope]:
         """For each draw of the folds, the scope of the learners that are behind this Treatment."""
@@ -350,7 +353,7 @@ class SuperLearnerClassifier(ClassifierMixin, SuperLearner):
         The fitted members that have weight. An averaged one has its fold models in `models_`.
     blender_ : the fitted blend or estimator
     second_level_rounds_ : int
-        With "default" or "thorough": the boosting rounds that correct the blend, or 0 if none help.
+        The boosting rounds that correct the blend of "default" or "thorough", or 0.
     adjustments_ : list of dicts
         With `time` and built-in members: the columns by which past errors adjust the blend.
 
@@ -417,7 +420,7 @@ class SuperLearnerRegressor(Regressor, HasIntervals, SuperLearner):
         The fitted members that have weight. An averaged one has its fold models in `models_`.
     blender_ : the fitted blend or estimator
     second_level_rounds_ : int
-        With "default" or "thorough": the boosting rounds that correct the blend, or 0 if none help.
+        The boosting rounds that correct the blend of "default" or "thorough", or 0.
     adjustments_ : list of dicts
         With `time` and built-in members: the columns by which past errors adjust the blend.
 

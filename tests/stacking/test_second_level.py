@@ -1,5 +1,7 @@
 """The trees that correct a library's blend. A library of one linear model leaves them work."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,6 +50,13 @@ def test_it_is_left_out_where_it_gains_nothing():
     plain = nf.SuperLearnerRegressor(cv=3, blender="calibrated").fit(X, y)
     assert stack.second_level_rounds_ == 0
     np.testing.assert_array_equal(stack.predict(X), plain.predict(X))
+
+
+def test_a_small_table_or_a_named_blender_has_none():
+    X, y = table(600)
+    assert nf.SuperLearnerRegressor(cv=3, blender="convex").fit(X, y).second_level_rounds_ == 0
+    with patch("nestfit.stacking.library.SECOND_LEVEL_ROWS", 601):
+        assert nf.SuperLearnerRegressor(cv=3).fit(X, y).second_level_rounds_ == 0
 
 
 def test_intervals_come_from_rows_that_its_trees_did_not_see():
