@@ -10,12 +10,13 @@ from functools import partial
 from typing import Literal, Self
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import optimize
 
 from nestfit.data.floats import filled, ratio
 from nestfit.data.sample import Sample
 from nestfit.data.tables import Table
 from nestfit.learners.stopping import Trial
+from nestfit.models.layers import dense
 from nestfit.models.staged import Learner, Matrix, Model, Objective, StagedFit, numbers
 
 RECENT = 0.15  # the half-life of a row's weight, as a share of the training period
@@ -64,12 +65,8 @@ class LineTerm:
         return cls(column, float(low), float(high), float(known.clip(low, high).mean()), logged)
 
     def __call__(self, X: Matrix) -> np.ndarray:
-        x = np.clip(filled(_column(X, self.column), self.centre), self.low, self.high)
+        x = np.clip(filled(dense(X[:, [self.column]])[:, 0], self.centre), self.low, self.high)
         return np.log(x / self.centre) if self.logged else x - self.centre
-
-
-def _column(X: Matrix, position: int) -> np.ndarray:
-    return X[:, [position]].toarray()[:, 0] if sparse.issparse(X) else X[:, position]  # type: ignore[union-attr]
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class Line:
 
         If no column holds the time, new rows get the level that the trend has reached.
         """
-        values = np.column_stack([np.zeros(len(time)), *(_column(X, j) for j in columns)])[:, 1:]
+        values = dense(X[:, columns]).astype(float)
         clock = find_clock(values, time)
         logged = objective.loss.log_link
         candidates = [
